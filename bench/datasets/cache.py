@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -18,6 +18,10 @@ from bench.errors import BenchError
 from bench.paths import data_dir, write_atomically
 
 Arrays = dict[str, np.ndarray]
+
+
+class Busy(Exception):
+    """Another job is writing."""
 
 
 class Damaged(BenchError):
@@ -53,12 +57,14 @@ def content_hash(arrays: Arrays) -> str:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Be the only writer of `path`. The lock dies with its process."""
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Be the only writer of `path`, or without `wait` raise `Busy`. The lock dies with its process."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with FileLock(path.with_suffix(".lock"), blocking=wait):
             yield
+    except Timeout:
+        raise Busy from None
     except OSError as error:
         raise BenchError(
             f"Cannot write to the data cache {path.parent} ({error.strerror or error}). "

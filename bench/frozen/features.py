@@ -1,10 +1,11 @@
 """Features of images, cached by the image's content, the encoder and the view."""
 
 import hashlib
-import os
 import re
 import sys
 import time
+from contextlib import suppress
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 VERSION = 1  # raise it, and TRAINER_VERSION, if the features of an image change
 VIEWS = ("plain", "weak", "strong")
-SHELVES = 16  # each has its own lock, so that jobs share the work and rarely wait
+SHELVES = 16  # each has its own lock, so that jobs share the work
 SAVE_SECONDS = 5
 LOG_SECONDS = 30  # between redraws of the bar, where stderr is no terminal
 
@@ -62,11 +63,11 @@ def embed(
         from bench.frozen.encoding import Encoding
 
         encoding = Encoding(images, encoder, hardware, view, copy, views)
-        first = os.getpid() % len(shelves)  # jobs on the same images start at different shelves
         with hardware.in_use(), _bar(missing, view, quiet) as bar:
-            for shelf, part in shelves[first:] + shelves[:first]:
+            for wait, (shelf, part) in product((False, True), shelves):  # first those that no other job has
                 if shelf.missing.any():
-                    _fill(shelf, rows[part], encoding, bar)
+                    with suppress(cache.Busy), cache.locked(shelf.folder / "shelf", wait):
+                        _fill(shelf, rows[part], encoding, bar)
 
     features = np.empty((len(keys), shelves[0][0].found[0][1].shape[1]), np.float16)
     for shelf, part in shelves:
@@ -92,18 +93,17 @@ def open_image(images: Images, row: int, shorter_side: int) -> Image.Image:
 def _fill(shelf: Shelf, rows: np.ndarray, encoding: "Encoding", bar: tqdm) -> None:
     """Encode what the shelf lacks. `rows` has an image for each of its keys."""
     expected = int(shelf.missing.sum())
-    with cache.locked(shelf.folder / "shelf"):
-        shelf.gather()  # what other jobs have added meanwhile
-        places = np.flatnonzero(shelf.missing)
-        bar.total -= expected - len(places)
-        unsaved, saved_at = [], time.monotonic()
-        for features in encoding.batches(rows[places], shelf.keys[places]):
-            unsaved.append(features)
-            bar.update(len(features))
-            count = sum(map(len, unsaved))
-            if count == len(places) or time.monotonic() - saved_at > SAVE_SECONDS:
-                shelf.add(places[:count], np.concatenate(unsaved))
-                places, unsaved, saved_at = places[count:], [], time.monotonic()
+    shelf.gather()  # what other jobs have added meanwhile
+    places = np.flatnonzero(shelf.missing)
+    bar.total -= expected - len(places)
+    unsaved, saved_at = [], time.monotonic()
+    for features in encoding.batches(rows[places], shelf.keys[places]):
+        unsaved.append(features)
+        bar.update(len(features))
+        count = sum(map(len, unsaved))
+        if count == len(places) or time.monotonic() - saved_at > SAVE_SECONDS:
+            shelf.add(places[:count], np.concatenate(unsaved))
+            places, unsaved, saved_at = places[count:], [], time.monotonic()
 
 
 def _bar(total: int, view: str, quiet: bool) -> tqdm:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from PIL import Image
 from timm.data import create_transform
 
@@ -135,6 +136,24 @@ def test_jobs_at_the_same_time_repeat_nothing(encoder, encoded):
         results = list(pool.map(lambda start: embed(IMAGES[start:], encoder, CPU, quiet=True), (0, 5, 10)))
     assert sum(encoded) == len(IMAGES)
     assert (results[0][10:] == results[2]).all() and (results[1][5:] == results[2]).all()
+
+
+def test_a_job_encodes_all_else_before_it_waits_for_another(encoder, encoded, monkeypatch):
+    locked, encoded_before_waiting = features.cache.locked, []
+
+    def first_shelf_is_taken(path, wait):
+        if wait:
+            encoded_before_waiting.append(sum(encoded))
+            taken[0].release()
+        elif not taken:
+            taken.append(FileLock(path.with_suffix(".lock")))
+            taken[0].acquire()
+        return locked(path, wait)
+
+    taken = []
+    monkeypatch.setattr(features.cache, "locked", first_shelf_is_taken)
+    embed(IMAGES, encoder, CPU)
+    assert encoded_before_waiting == [len(IMAGES) - encoded[-1]] and sum(encoded) == len(IMAGES)
 
 
 def test_unknown_names_are_explained(encoder):
