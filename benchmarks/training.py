@@ -2,7 +2,7 @@
 
 An epoch includes augmentation, selection, the test and checkpoints. Each side runs in a process of its own.
 Its first epoch, which pays for set-up and compilation, is reported apart. The images are CIFAR-10's, enlarged
-where a case needs it; a CPU takes fewer of them than a GPU.
+where a case needs it; a CPU takes fewer of them than a GPU. Frozen cases time the head, on random features.
 """
 
 import argparse
@@ -27,10 +27,14 @@ from usual import UsualLoop
 from bench.datasets import store
 from bench.datasets.dataset import Split
 from bench.datasets.files import find_images
+from bench.frozen import bank
+from bench.frozen.encoder import DEFAULT_BACKBONE
 from bench.runs.launch import Run, bind, execute
 from bench.runs.record import Record
 from bench.training import measures
 from bench.training.hardware import Hardware, choose_hardware
+
+WIDTH = 384  # of the default frozen features
 
 # Every epoch is one of the method's main stage, with as many steps on either side.
 MAIN_STAGE = {
@@ -48,6 +52,7 @@ class Case:
     side: int
     images: tuple[int, int]  # on a CPU, and on a GPU
     batch_size: int = 64
+    protocol: str = "paper"
 
 
 CASES = {
@@ -62,6 +67,7 @@ CASES = {
     "ce-224": Case("ce", "resnet50", 224, (96, 6400), batch_size=32),
     "ce-448": Case("ce", "resnet50", 448, (32, 3200), batch_size=16),
     **{f"{method}-small": Case(method, "small_cnn", 32, (5000, 50_000)) for method in MAIN_STAGE},
+    **{f"{m}-frozen": Case(m, DEFAULT_BACKBONE, 32, (50_000, 50_000), 256, "frozen") for m in MAIN_STAGE},
 }
 
 
@@ -70,7 +76,8 @@ def prepared(case: Case, hardware: Hardware, epochs: int, folder: Path) -> Run:
     settings = {"train.backbone": case.backbone, "train.batch_size": case.batch_size, "train.epochs": epochs}
     settings |= {"data.train_size": size, **MAIN_STAGE[case.method]}
     settings |= {"data.pad": case.side // 8 if case.side <= 64 else 0}
-    run = bind(case.method, store.load("cifar10"), {"noise": "sym50", "settings": settings})
+    request = {"noise": "sym50", "protocol": case.protocol, "settings": settings}
+    run = bind(case.method, store.load("cifar10"), request)
     os.environ |= {"BENCH_DATA": str(folder / "data"), "BENCH_RESULTS": str(folder / "runs")}
     measures.PROBE_SIZE = math.ceil(size / 25)  # the probe and the test set keep their shares of CIFAR-10
     splits = {"train": run.data.train, "test": run.data.test[np.arange(size // 5)]}
@@ -90,10 +97,15 @@ def enlarged(split: Split, side: int, folder: Path) -> Split:
     return Split(find_images(folder)[0], split.labels)
 
 
+def random_features(images: np.ndarray, *_: object, **__: object) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((len(images), WIDTH), np.float32).astype(np.float16)
+
+
 def time_side(side: str, case: Case, device: str, epochs: int) -> dict:
     hardware = choose_hardware(device)
     with tempfile.TemporaryDirectory() as name:
         run = prepared(case, hardware, epochs + 1, Path(name))
+        bank.embed = random_features
         marks, passes = [time.perf_counter()], None
         if side == "noisybench":
             append = Record.append_metrics
@@ -104,6 +116,8 @@ def time_side(side: str, case: Case, device: str, epochs: int) -> dict:
             tested = len(run.data.test.labels) + measures.PROBE_SIZE
             passes = run.record().metrics()[-1]["forward_passes"] + tested
         else:
+            if run.config.frozen:
+                run = replace(run, data=bank.with_features(run.data, run.config, hardware))
             loop = UsualLoop(run, hardware.device, bf16=side == "bf16")
             marks += [time.perf_counter() for _ in loop.epochs(Path(name))]
     first, *later = (end - start for start, end in pairwise(marks))
@@ -134,8 +148,13 @@ def compare(name: str, device: str, epochs: int, images: int | None) -> dict:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             sides[side] = process.submit(time_side, side, case, device, epochs).result()
     ours = sides["noisybench"]
-    share = ours["passes"] * forward_flops(case.backbone, case.side) / ours["epoch"] / matmul_peak(hardware)
+    # `passes` overstates a head's work, as its input needs no gradient.
+    share = None if case.protocol == "frozen" else share_of_peak(case, ours, hardware)
     return {"case": name, "hardware": hardware.describe(), "share_of_peak": share, **sides}
+
+
+def share_of_peak(case: Case, ours: dict, hardware: Hardware) -> float:
+    return ours["passes"] * forward_flops(case.backbone, case.side) / ours["epoch"] / matmul_peak(hardware)
 
 
 def line(result: dict) -> str:
@@ -145,7 +164,8 @@ def line(result: dict) -> str:
         for side in ("usual", "bf16")
     ]
     cells = [result["case"], f"{usual['epoch']:.1f}", f"{ours['epoch']:.1f}", *ratios]
-    cells += [f"{result['share_of_peak']:.0%}", f"{usual['first']:.1f}, {ours['first']:.1f}"]
+    share = result["share_of_peak"]
+    cells += ["" if share is None else f"{share:.0%}", f"{usual['first']:.1f}, {ours['first']:.1f}"]
     return "| " + " | ".join([*cells, f"{usual['gigabytes']:.1f}, {ours['gigabytes']:.1f}"]) + " |"
 
 

@@ -2,10 +2,12 @@
 
 It has DataLoader workers that transform each PIL image, torch's default SGD, `cudnn.benchmark`, the loss read
 back at each step, and a test and a checkpoint after each epoch. It is fp32, or else bf16 and channels-last.
+Frozen features need no transform, so their DataLoader has no workers.
 """
 
 import itertools
 import os
+import random
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +19,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from bench.backbones import build_backbone
+from bench.backbones.small import Head
+from bench.frozen.bank import standardise
 from bench.methods import Batch, Epoch, Task
 from bench.runs.launch import Run
 
@@ -50,6 +54,19 @@ class PilViews(Dataset):
         return [self.views[view](image) for view in views], labels[row], row
 
 
+class FeatureViews(Dataset):
+    """The same keys, for features that were cached and standardised beforehand."""
+
+    def __init__(self, run: Run) -> None:
+        self.splits = {"train": run.data.train, "test": run.data.test}
+        self.values = {name: standardise(torch.tensor(s.images.values)) for name, s in self.splits.items()}
+
+    def __getitem__(self, key: tuple[str, int, tuple[str, ...]]) -> tuple:
+        name, row, views = key
+        choices, labels = self.splits[name].images.choices, self.splits[name].labels
+        return [self.values[name][random.choice(choices[view]), row] for view in views], labels[row], row
+
+
 class Net(torch.nn.Module):
     def __init__(self, backbone: torch.nn.Module, bf16: bool) -> None:
         super().__init__()
@@ -58,31 +75,39 @@ class Net(torch.nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16):
-            return self.backbone(images.contiguous(memory_format=self.layout)).float()
+            images = images.contiguous(memory_format=self.layout) if images.ndim == 4 else images
+            return self.backbone(images).float()
 
 
 class UsualLoop:
     def __init__(self, run: Run, device: torch.device, bf16: bool) -> None:
         torch.backends.cudnn.benchmark = True
         self.run, self.device, self.keys = run, device, []
-        train, card = run.config.train, run.data.card
+        train, frozen, card = run.config.train, run.config.frozen, run.data.card
 
         class WithPlainSgd(run.config.entry.cls):
             def optimizer(self, parameters):
                 return torch.optim.SGD(parameters, train.lr, train.momentum, weight_decay=train.weight_decay)
 
         def network() -> Net:
-            return Net(build_backbone(train.backbone, len(card.classes), card.image_size), bf16).to(device)
+            if frozen:
+                backbone = Head(run.data.train.images.values.shape[2], frozen.hidden, len(card.classes))
+            else:
+                backbone = build_backbone(train.backbone, len(card.classes), card.image_size)
+            return Net(backbone, bf16).to(device)
 
         task = Task(torch.tensor(run.data.train.labels, device=device), len(card.classes), train, network)
         self.method = WithPlainSgd(run.config.settings, task).to(device)
+        workers = {
+            "num_workers": min(os.cpu_count() or 1, 8),
+            "persistent_workers": True,
+            "multiprocessing_context": "fork" if sys.platform == "linux" else None,
+        }
         self.loader = DataLoader(
-            PilViews(run),
+            FeatureViews(run) if frozen else PilViews(run),
             batch_sampler=self.keys,
-            num_workers=min(os.cpu_count() or 1, 8),
-            persistent_workers=True,
-            multiprocessing_context="fork" if sys.platform == "linux" else None,
             pin_memory=device.type == "cuda",
+            **{} if frozen else workers,
         )
 
     def epochs(self, folder: Path) -> Iterator[int]:
