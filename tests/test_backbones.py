@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 
 from bench import BenchError
@@ -19,6 +20,16 @@ def test_the_stem_suits_the_image(name, size, parameters, final_map):
     model = build_backbone(name, 10, size).eval()
     assert sum(parameter.numel() for parameter in model.parameters()) == parameters
     assert model.forward_features(torch.zeros(1, 3, size, size)).shape[-1] == final_map
+
+
+@pytest.mark.parametrize("name", ["resnet18", "fbnetc_100"])
+def test_a_blank_model_has_the_layers_of_the_pretrained_one(name, monkeypatch):
+    loads = []
+    monkeypatch.setattr("timm.models._builder.load_pretrained", lambda model, **_: loads.append(model))
+    with torch.device("meta"):
+        blank = build_backbone(name, 10, 32, pretrained=True, blank=True)
+        assert not loads
+        assert repr(blank) == repr(timm.create_model(name, pretrained=True, num_classes=10))
 
 
 def test_resnet_blocks_do_not_start_at_zero():

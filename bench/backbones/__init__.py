@@ -9,8 +9,9 @@ from timm.models import register_model, split_model_name_tag
 from torch import nn
 
 from bench.backbones import published, small  # noqa: F401 (they register their networks)
+from bench.backbones.network import Network
 from bench.errors import BenchError, unknown
-from bench.settings import SMALL_IMAGE as SMALL_IMAGE
+from bench.settings import SMALL_IMAGE, FrozenSettings, TrainSettings
 
 BACKBONES = {
     "preact_resnet18": "pre-activation ResNet-18, as in CARoL",
@@ -62,20 +63,43 @@ def check_backbone(name: str, pretrained: bool) -> None:
             )
 
 
-def build_backbone(name: str, classes: int, image_size: int, pretrained: bool = False) -> nn.Module:
-    """A timm model that suits images of this size."""
+def build_network(
+    train: TrainSettings,
+    frozen: FrozenSettings | None,
+    classes: int,
+    shape: tuple[int, ...],
+    bf16: bool,
+    *,
+    blank: bool = False,
+) -> Network:
+    """What a run trains on views of this shape: a head on frozen features, or else a whole backbone."""
+    if frozen:
+        return Network(small.Head(shape[0], frozen.hidden, classes), bf16)
+    return Network(build_backbone(train.backbone, classes, shape[-1], train.pretrained, blank=blank), bf16)
+
+
+def build_backbone(
+    name: str, classes: int, image_size: int, pretrained: bool = False, *, blank: bool = False
+) -> nn.Module:
+    """A timm model that suits images of this size.
+
+    With `blank`, a pretrained model has its layers but not its weights, for a caller that brings its own.
+    """
     options: dict[str, Any] = {"num_classes": classes}
     card = timm.models.get_pretrained_cfg(name)
     if card is not None and card.fixed_input_size:
         options["img_size"] = image_size
     if timm.models.is_model_in_modules(name, ["resnet"]):
         options["zero_init_last"] = False  # as in torchvision and the papers' code
+    if pretrained and split_model_name_tag(name)[0] == "fbnetc_100":
+        options["bn_eps"] = 1e-3  # timm sets this only when it loads the weights
+    from_hub = pretrained and not blank
     try:
         model = timm.create_model(
-            PRETRAINED_TAGS.get(name, name) if pretrained else name, pretrained=pretrained, **options
+            PRETRAINED_TAGS.get(name, name) if from_hub else name, pretrained=from_hub, **options
         )
     except (OSError, RuntimeError, TypeError, ValueError, AssertionError) as error:
-        cure = "Its weights need the network once, or a filled Hugging Face cache" if pretrained else None
+        cure = "Its weights need the network once, or a filled Hugging Face cache" if from_hub else None
         raise _unusable(name, image_size, error, cure) from None
     if image_size <= SMALL_IMAGE and not pretrained and isinstance(model, timm.models.ResNet):
         model.set_submodule("conv1", _small_stem(model.get_parameter("bn1.weight").numel()))

@@ -13,13 +13,13 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 
-from bench.backbones import SMALL_IMAGE
 from bench.datasets.files import Images
 from bench.datasets.views import Views
 from bench.errors import BenchError
 from bench.frozen.encoder import Encoder
 from bench.frozen.features import open_image
 from bench.seeding import stream
+from bench.settings import SMALL_IMAGE
 from bench.training.hardware import Hardware
 
 DEFAULT_VIEWS = Views(pad=4, flip=True, strong="randaugment")

@@ -18,12 +18,12 @@ from bench.models.loading import Members, Model, load_model
 def export(run: str | Path, folder: str | Path) -> Path:
     """Write the backbone, head, class names and preprocessing of a finished run to a new `folder`."""
     target = Path(folder).expanduser().absolute()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise BenchError(f"{target} exists already. Name a new folder.")
     model = load_model(run)
     if not isinstance(model.method, Members):
         raise BenchError("This method predicts in its own way, which timm can't. Use `bench predict`.")
     try:
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise BenchError(f"{target} exists already. Name a new folder.")
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as staging:
             _write(model, Path(staging, "model"))

@@ -1,6 +1,7 @@
 """From a record to the model that it trained."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from bench.backbones import build_backbone, check_backbone
-from bench.backbones.network import Network
-from bench.backbones.small import Head
+from bench.backbones import build_network, check_backbone
 from bench.datasets.cards import load_card
 from bench.errors import BenchError
 from bench.frozen.encoder import Encoder
@@ -67,11 +66,7 @@ def _load(record: Record, config: Json, bf16: bool) -> Model:
     encoder = Encoder(train.backbone, frozen.size) if frozen else None
     preprocessing = config.get("preprocessing") or load_card(config["dataset"]).preprocessing
     shape = (encoder.width,) if encoder else tuple(preprocessing["input_size"])
-
-    def network() -> Network:
-        if frozen:
-            return Network(Head(shape[0], frozen.hidden, len(classes)), bf16)
-        return Network(build_backbone(train.backbone, len(classes), shape[-1], train.pretrained), bf16)
+    network = partial(build_network, train, frozen, len(classes), shape, bf16, blank=True)
 
     weights = load_file(record.folder / "model.safetensors")
     labels = torch.tensor(pq.read_table(record.folder / "samples.parquet", columns=["label"])[0].to_numpy())

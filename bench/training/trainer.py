@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from bench.backbones import build_backbone
+from bench.backbones import build_network
 from bench.backbones.network import Network, counting_passes
-from bench.backbones.small import Head
 from bench.config import RunConfig
 from bench.datasets.prepare import RunData
 from bench.datasets.views import Views
@@ -70,11 +69,7 @@ class Trainer:
         shape = (cast(Frozen, self.feed.images).width,) if frozen else (3, side, side)
 
         def network() -> Network:
-            if frozen:
-                backbone: nn.Module = Head(shape[0], frozen.hidden, classes)
-            else:
-                backbone = build_backbone(train.backbone, classes, side, train.pretrained)
-            return Network(backbone, hardware.bf16).to(hardware.device)
+            return build_network(train, frozen, classes, shape, hardware.bf16).to(hardware.device)
 
         hardware.seed(self._seed("start"))
         task = Task(self.feed.labels.clone(), classes, train, network, balanced=not card.own, shape=shape)

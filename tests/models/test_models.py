@@ -112,6 +112,23 @@ def test_a_pixel_run_predicts_as_it_did_in_training_and_exports(photos, tmp_path
     assert model.pretrained_cfg["label_names"] == classes
 
 
+def test_a_pretrained_pixel_run_predicts_and_exports_without_the_hub(photos, toy_encoder, monkeypatch):
+    job = {"dataset": str(photos), "protocol": "paper", "backbone": "test_resnet", "epochs": 1}
+    run = bench.run("ce", **job, settings={"train.pretrained": True})["run_id"]
+    create = timm.create_model
+
+    def offline(name, pretrained=False, **options):
+        if pretrained:
+            raise OSError("no network")
+        return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    assert len(bench.predict(run, photos)) == 24
+    assert (bench.export(run, photos.with_name("model")) / "model.safetensors").exists()
+    with pytest.raises(bench.BenchError, match="Can't write"):
+        bench.export(run, photos / ("x" * 300))
+
+
 def test_what_has_no_usable_model_is_refused(photos, tmp_path):
     with pytest.raises(bench.BenchError, match="is no run"):
         bench.predict("nothing", photos)
