@@ -27,7 +27,7 @@ class Findings:
     title: str
     table: pd.DataFrame  # COLUMNS, most suspect first; the index is each label's row in `images`
     noise_rate: float | None
-    method: str  # a sentence on where the scores come from
+    explanation: str  # a sentence on where the scores come from
     images: Images | None
     skipped: Sequence[tuple[str, str]] = ()
     warning: str = ""

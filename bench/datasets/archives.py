@@ -14,7 +14,10 @@ LARGEST_FILE = 500_000_000
 Wanted = Callable[[str], object]  # of a file's name in the archive
 Files = Iterator[tuple[str, bytes]]
 
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, zlib.error, lzma.LZMAError, RuntimeError)
+_DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, zlib.error, lzma.LZMAError, RuntimeError),
+    *(UnicodeDecodeError, IndexError),  # from zipfile, where a name is garbled or empty
+)
 
 
 class Unusable(Exception):

@@ -4,10 +4,12 @@ Writers hold the entry's lock and replace the file atomically. Readers need neit
 """
 
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -100,12 +102,26 @@ def write(path: Path, arrays: Arrays) -> None:
     write_atomically(path, save(contiguous, metadata={"sha256": content_hash(contiguous)}))
 
 
-def fill(path: Path, is_filled: Callable[[], bool], produce: Callable[[], Arrays]) -> None:
-    """Write the entry unless it is filled. Of many jobs that ask at once, one produces and the rest wait."""
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that becomes `path` once it is whole. It replaces what a killed writer left, so hold a lock."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def fill(path: Path, is_filled: Callable[[], bool], write_it: Callable[[], None]) -> None:
+    """Write the entry unless it is filled. Of many jobs that ask at once, one writes and the rest wait."""
     if not is_filled():
         with locked(path):
             if not is_filled():
-                write(path, produce())
+                write_it()
 
 
 def read(path: Path, dataset: str) -> tuple[Arrays, str]:

@@ -12,7 +12,7 @@ from urllib.request import urlopen
 
 from tqdm import tqdm
 
-from bench.datasets.cache import in_units, require_space
+from bench.datasets.cache import in_units, replacing, require_space
 from bench.datasets.cards import Remote
 from bench.errors import BenchError
 
@@ -27,15 +27,9 @@ def download(remote: Remote, dataset: str) -> bytes:
 
 def download_into(folder: Path, remote: Remote, dataset: str) -> None:
     """Stream the file to disk, unless it is there. The caller is the folder's only writer."""
-    path, partial = folder / remote.file, folder / f".{remote.file}.partial"
-    if path.exists():
-        return
-    try:
-        with partial.open("wb") as file:
+    if not (path := folder / remote.file).exists():
+        with replacing(path) as file:
             _from_any_mirror(remote, dataset, file, lambda size: require_space(folder, size, remote.file))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _from_any_mirror(remote: Remote, dataset: str, file: BinaryIO, admit: Callable[[int], None]) -> None:
@@ -51,11 +45,6 @@ def _from_any_mirror(remote: Remote, dataset: str, file: BinaryIO, admit: Callab
         f"Could not download {remote.file} ({'; '.join(failures)}). Get it on another machine and run "
         f"`bench data import {dataset} PATH`, or use `--dataset digits`, which needs no network."
     )
-
-
-def is_intact(content: bytes, remote: Remote) -> bool:
-    """Whether `content` is the published file."""
-    return hashlib.sha256(content).hexdigest() == remote.sha256
 
 
 def _copy(url: str, remote: Remote, file: BinaryIO, admit: Callable[[int], None]) -> None:

@@ -15,6 +15,8 @@ from bench.datasets.decoding import content_key, decode
 from bench.datasets.scanning import Skipped, may_be_image, scan, walk
 from bench.errors import BenchError
 
+SHOWN = 10  # of the skipped files, in a message
+
 
 @dataclass(frozen=True, eq=False)
 class ImageFiles:
@@ -51,8 +53,8 @@ Images = np.ndarray | ImageFiles  # the array is uint8 (N, H, W, 3)
 
 def find_images(path: str | Path) -> tuple[ImageFiles, Skipped]:
     """The image at `path`, or all those below it, and the files that can't be read."""
-    place = Path(path).expanduser().resolve()
-    if not place.exists():
+    place = Path(path).expanduser().absolute()
+    if not os.access(place, os.F_OK):
         raise BenchError(f"There is no file or folder {path}.")
     folder = place if place.is_dir() else place.parent
     names = list(filter(may_be_image, walk(place))) if place.is_dir() else [place.name]
@@ -78,10 +80,10 @@ def printable(name: str) -> str:
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
-def describe_skipped(skipped: Sequence[tuple[str, str]], most: int = 10) -> str:
+def describe_skipped(skipped: Sequence[tuple[str, str]]) -> str:
     """A count of the files that are left out, and a line each for the first few."""
-    lines = [f"  {path!r}: {reason}" for path, reason in skipped[:most]]
-    more = [f"  and {len(skipped) - most:,} more"] if len(skipped) > most else []
+    lines = [f"  {path!r}: {reason}" for path, reason in skipped[:SHOWN]]
+    more = [f"  and {len(skipped) - SHOWN:,} more"] if len(skipped) > SHOWN else []
     return "\n".join([f"Skipped {len(skipped):,} {'file' if len(skipped) == 1 else 'files'}:", *lines, *more])
 
 

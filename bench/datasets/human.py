@@ -1,5 +1,6 @@
 """The CIFAR-N human labels: downloaded or imported once, and attached only to the images they describe."""
 
+import hashlib
 import io
 import zipfile
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 from bench.datasets import cache
 from bench.datasets.archives import Unusable
 from bench.datasets.cards import Card
-from bench.datasets.download import download, is_intact
+from bench.datasets.download import download
 from bench.datasets.pickles import unpickle
 from bench.errors import BenchError
 
@@ -22,7 +23,7 @@ def location(card: Card) -> Path:
 def read_labels(content: bytes, card: Card) -> cache.Arrays:
     """The label sets in a published `.pt` file, by noise name, and the true labels as `clean`."""
     assert card.human
-    if not is_intact(content, card.human):
+    if hashlib.sha256(content).hexdigest() != card.human.sha256:
         raise Unusable(f"its checksum is not that of the current {card.human.file}")
     with zipfile.ZipFile(io.BytesIO(content)) as file:
         sets = unpickle(file.read(next(name for name in file.namelist() if name.endswith("/data.pkl"))))
@@ -39,7 +40,7 @@ def human_labels(card: Card, name: str, clean: np.ndarray) -> np.ndarray:
             f"{name} needs all {card.train_size:,} training images of {card.title}, and the cached copy has "
             f"{len(clean):,}. Run `bench data fetch {card.name}`, or import the official archive."
         )
-    cache.fill(path, path.exists, lambda: read_labels(download(remote, card.name), card))
+    cache.fill(path, path.exists, lambda: cache.write(path, read_labels(download(remote, card.name), card)))
     sets, _ = cache.read(path, card.name)
     if not np.array_equal(sets["clean"], clean):
         raise BenchError(

@@ -116,9 +116,10 @@ def _publish_images(card: Card, arrays: cache.Arrays) -> None:
         cache.write(path, arrays)
 
 
-def _download(card: Card) -> cache.Arrays:
+def _download(card: Card) -> None:
     assert card.archive
-    return readers.read_archive(io.BytesIO(download(card.archive, card.name)), card, card.archive)
+    file = io.BytesIO(download(card.archive, card.name))
+    cache.write(cache.location(card.name), readers.read_archive(file, card, card.archive))
 
 
 def _has_complete_copy(card: Card) -> bool:

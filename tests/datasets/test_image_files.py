@@ -102,3 +102,16 @@ def test_a_damaged_or_unwritable_memo_costs_only_time(tree, monkeypatch):
 def test_a_name_that_is_not_utf8_can_be_opened_and_printed(tree):
     files, _ = find_images(tree(os.fsdecode(b"caf\xe9.png")))
     assert files.names[0] == r"caf\xe9.png" and files.open(0, 8).size == (12, 10)
+
+
+def test_a_linked_image_keeps_the_name_that_it_was_given_by(tree):
+    root = tree("blob.png")
+    (root / "cat.png").symlink_to("blob.png")
+    assert list(find_images(root / "cat.png")[0].names) == ["cat.png"]
+
+
+def test_a_path_that_cannot_be_reached_is_explained(tmp_path):
+    (tmp_path / "circle").symlink_to("circle")
+    for name in ("absent", "circle", "x" * 300):
+        with pytest.raises(BenchError, match="There is no file or folder"):
+            find_images(tmp_path / name)

@@ -138,6 +138,8 @@ def test_what_is_missing_is_named(webvision, web_bird, tree):
         store.load("web-car")
     with pytest.raises(BenchError, match="no training images of Web-Car"):
         store.import_data("web-car", web_bird)
+    with pytest.raises(BenchError, match="name too long"):
+        store.import_data("web-bird", web_bird / ("x" * 300))
     with pytest.raises(BenchError, match="class 'c', which training lacks"):
         store.import_data("web-bird", tree("val/c/1.jpg", root="web-bird"))
     (webvision / "info/val_filelist.txt").unlink()
@@ -159,6 +161,15 @@ def test_an_archive_that_escapes_its_folder_is_refused(tmp_path, name):
         with tarfile.open(archive, "w") as file:
             file.addfile(member, io.BytesIO())
     with pytest.raises(BenchError, match="points outside"):
+        store.import_data("web-bird", archive)
+
+
+@pytest.mark.parametrize("garbled", [b"\xff\xff", b"\0\0"])
+def test_a_zip_with_a_garbled_name_is_called_damaged(tmp_path, garbled):
+    with zipfile.ZipFile(archive := tmp_path / "a.zip", "w") as file:
+        file.writestr("é/train/a/1.jpg", "")
+    archive.write_bytes(archive.read_bytes().replace("é/".encode(), garbled + b"/"))
+    with pytest.raises(BenchError, match="Cannot import"):
         store.import_data("web-bird", archive)
 
 

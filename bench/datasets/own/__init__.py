@@ -9,12 +9,11 @@ from bench.datasets.cards import Card
 from bench.datasets.dataset import Dataset, Split, files_hash
 from bench.datasets.files import ImageFiles, no_images, printable, readable
 from bench.datasets.own.folders import list_folder
-from bench.datasets.own.tables import list_table
+from bench.datasets.own.tables import TABLES, list_table
 from bench.errors import BenchError
+from bench.settings import SMALL_IMAGE
 
 SMALLEST_SIDE, LARGEST_SIDE = 8, 224
-PADDED_SIDE = 64  # images up to this size are padded for a random crop, as CIFAR's are
-TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
 LAYOUTS = "Give a folder that holds a folder of images for each class, or a CSV table of `path,label`."
 
 
@@ -59,7 +58,7 @@ def _classes(path: Path, labels: np.ndarray) -> tuple[str, ...]:
 def _card(path: Path, classes: tuple[str, ...], train: ImageFiles, test_size: int) -> Card:
     side = int(np.clip(np.median(train.sizes.min(axis=1)), SMALLEST_SIDE, LARGEST_SIDE))
     stem = path.name if path.is_dir() else path.stem
-    padded = side <= PADDED_SIDE
+    padded = side <= SMALL_IMAGE  # for a random crop, as CIFAR's images are
     return Card(
         name="own-" + (re.sub(r"[^a-z0-9]+", "-", stem.lower())[:32].strip("-") or "images"),
         title=printable(path.name),

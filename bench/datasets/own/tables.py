@@ -11,8 +11,10 @@ from typing import TextIO
 from bench.datasets.own.listing import SPLITS, Listing
 from bench.errors import BenchError
 
+PARQUET = (".parquet", ".pq")
+TABLES = (".csv", ".tsv", ".txt", *PARQUET)
 HEADER_LINES = 50  # a title and notes may come first
-# What each column may be called, in lower case and without spaces or punctuation. The first name wins.
+# What each column may be called, in lower case and without spaces or punctuation. The role's own name wins.
 COLUMNS = {
     "path": ("path", "filepath", "imagepath", "imgpath", "file", "filename", "image", "imagename", "img"),
     "label": ("label", "labels", "class", "classname", "category", "target"),
@@ -25,10 +27,9 @@ Row = tuple[str, Sequence[str]]  # where it is in the table, and its path, label
 def list_table(table: Path) -> Listing:
     """Paths are absolute, or relative to the table's folder."""
     listing, folder = Listing(), str(table.parent)
+    rows = _parquet_rows if table.suffix.lower() in PARQUET else _text_rows
     try:
-        for where, cells in (_parquet_rows if table.suffix.lower() in (".parquet", ".pq") else _text_rows)(
-            table
-        ):
+        for where, cells in rows(table):
             name, label, split = (cell.strip() for cell in (*cells, "train")[:3])
             if not name:
                 listing.skipped += [(where, "without a path")] if label else []
@@ -79,7 +80,7 @@ def _find_header(file: TextIO, table: Path) -> tuple[int, str, list[str]]:
         first = first or line.strip()
         for delimiter in ",;\t|":
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if _matches(header, "path") and _matches(header, "label"):
+            if _is_header(header):
                 return number, delimiter, header
     raise _no_header(table, f"it starts with {first[:80]!r}" if first else "it is empty")
 
@@ -91,7 +92,7 @@ def _parquet_rows(table: Path) -> Iterator[Row]:
     try:
         file = pq.ParquetFile(table)
         header = file.schema_arrow.names
-        if not (_matches(header, "path") and _matches(header, "label")):
+        if not _is_header(header):
             raise _no_header(table, f"its columns are {', '.join(header)}")
         names, cells = [header[column] for column in _columns(header, table)], []
         for name in names:
@@ -102,6 +103,10 @@ def _parquet_rows(table: Path) -> Iterator[Row]:
     except pa.ArrowException:
         raise BenchError(f"{table} is not a Parquet table of text, or is damaged or cut short.") from None
     return ((f"row {number}", row) for number, row in enumerate(zip(*cells, strict=True), start=1))
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    return bool(_matches(cells, "path") and _matches(cells, "label"))
 
 
 def _matches(header: Sequence[str], role: str) -> list[int]:

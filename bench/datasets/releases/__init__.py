@@ -27,15 +27,12 @@ def location(card: Card, part: str = "") -> Path:
 def load(card: Card) -> Dataset:
     """Classes without training images are left out of a partial copy."""
     path, ilsvrc = location(card), location(card, ".ilsvrc")
-    if not path.exists():
-        if not _release(card).automatic:
-            raise BenchError(
-                f"{card.title} is not in the cache. Download it with `bench data fetch {card.name}`, or run "
-                f"`bench data import {card.name} PATH`. {_expected(card)}"
-            )
-        with cache.locked(path):
-            if not path.exists():
-                _download(card)
+    if not path.exists() and not _release(card).automatic:
+        raise BenchError(
+            f"{card.title} is not in the cache. Download it with `bench data fetch {card.name}`, or run "
+            f"`bench data import {card.name} PATH`. {_expected(card)}"
+        )
+    cache.fill(path, path.exists, lambda: _download(card))
     index = packs.read_index(path, card.name)
     trained = {entry.class_id for entry in index.splits["train"]}
     ids = {name: number for number, name in enumerate(filter(trained.__contains__, index.classes))}
@@ -51,26 +48,23 @@ def load(card: Card) -> Dataset:
 
 def fetch(card: Card) -> Path:
     path = location(card)
-    if not _has_all(card, path):
-        with cache.locked(path):
-            if not _has_all(card, path):
-                _download(card)
+    cache.fill(path, lambda: _has_all(card, path), lambda: _download(card))
     return path
 
 
 def import_copy(card: Card, source: Path) -> Path:
     """Pack the release at `source`. For WebVision, `source` may hold ILSVRC12 as well, or alone."""
-    path, files = location(card), _release(card).files
-    copy = Copy(source, {remote.file: remote.unpacks_to for remote in files})
+    path = location(card)
     try:
         source.stat()
+        copy = _copy_at(source, card)
         only_ilsvrc = card.ilsvrc_size and not copy.find(layouts.WEBVISION_LISTS[1])
         if not only_ilsvrc:
             with cache.locked(path):
                 _pack(card, copy)
         elif not path.exists():
             raise Unusable(f"it has no {layouts.WEBVISION_LISTS[1]}, and WebVision must come before ILSVRC12")
-        if card.ilsvrc_size and _pack_ilsvrc(card, source) is None and only_ilsvrc:
+        if card.ilsvrc_size and not _pack_ilsvrc(card, source) and only_ilsvrc:
             raise Unusable(f"it has neither {layouts.WEBVISION_LISTS[1]} nor labelled ILSVRC12 images")
     except (Unusable, OSError) as error:
         cause = getattr(error, "strerror", None) or error
@@ -87,6 +81,10 @@ def _release(card: Card) -> Release:
     return card.release
 
 
+def _copy_at(path: Path, card: Card) -> Copy:
+    return Copy(path, {remote.file: remote.unpacks_to for remote in _release(card).files})
+
+
 def _expected(card: Card) -> str:
     files = ", ".join(remote.file for remote in _release(card).files)
     expected = f"PATH is or holds {files}, or is the unpacked folder with {_release(card).holds}."
@@ -95,12 +93,12 @@ def _expected(card: Card) -> str:
 
 def _download(card: Card) -> None:
     """Whole files outlast a failed download, so that the next try goes on from them."""
-    folder, files = data_dir() / f"{card.name}.download", _release(card).files
+    folder = data_dir() / f"{card.name}.download"
     folder.mkdir(exist_ok=True)
-    for remote in files:
+    for remote in _release(card).files:
         download_into(folder, remote, card.name)
     try:
-        _pack(card, Copy(folder, {remote.file: remote.unpacks_to for remote in files}))
+        _pack(card, _copy_at(folder, card))
     except Unusable as error:
         shutil.rmtree(folder)
         raise BenchError(
@@ -115,7 +113,8 @@ def _pack(card: Card, copy: Copy) -> None:
     packs.write(location(card), copy, layout, partial(_accept, card))
 
 
-def _pack_ilsvrc(card: Card, source: Path) -> Path | None:
+def _pack_ilsvrc(card: Card, source: Path) -> bool:
+    """Whether `source` had any of its images."""
     path, copy = location(card, ".ilsvrc"), Copy(source, layouts.ILSVRC_ARCHIVES)
 
     def accept(index: packs.Index) -> None:
@@ -128,8 +127,8 @@ def _pack_ilsvrc(card: Card, source: Path) -> Path | None:
         with cache.locked(path):
             packs.write(path, copy, layout, accept)
     except Absent:
-        return None
-    return path
+        return False
+    return True
 
 
 def _accept(card: Card, index: packs.Index) -> None:

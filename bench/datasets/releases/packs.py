@@ -20,7 +20,7 @@ from bench.datasets.files import ImageFiles, printable
 from bench.datasets.parallel import counted, in_threads
 from bench.datasets.releases.copies import Copy
 from bench.datasets.releases.layouts import Layout, Place
-from bench.datasets.scanning import may_be_image
+from bench.datasets.scanning import Skipped, may_be_image
 from bench.errors import BenchError
 
 END_OF_JPEG = b"\xff\xd9"
@@ -58,7 +58,7 @@ class Entry(NamedTuple):
 class Index:
     classes: dict[str, str]  # id: name, in order
     splits: dict[str, list[Entry]] = field(default_factory=dict)
-    skipped: list[tuple[str, str]] = field(default_factory=list)
+    skipped: Skipped = field(default_factory=list)
 
     def split(self, name: str, pack: Path, ids: dict[str, int]) -> Split | None:
         """The images of the classes in `ids`."""
@@ -77,18 +77,11 @@ class Index:
 
 def write(path: Path, copy: Copy, layout: Layout, accept: Callable[[Index], None]) -> None:
     """Replace the pack, unless `accept` raises. The caller holds its lock."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            index = _write_images(file, copy, layout)
-            accept(index)
-            text = zlib.compress(json.dumps(vars(index)).encode(), 1)
-            file.write(text + len(text).to_bytes(8) + hashlib.sha256(text).digest())
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with cache.replacing(path) as file:
+        index = _write_images(file, copy, layout)
+        accept(index)
+        text = zlib.compress(json.dumps(vars(index)).encode(), 1)
+        file.write(text + len(text).to_bytes(8) + hashlib.sha256(text).digest())
 
 
 def read_index(path: Path, dataset: str) -> Index:
