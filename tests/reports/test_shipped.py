@@ -10,7 +10,7 @@ from bench.paths import results_dir
 from bench.reports import front_page, measured
 from bench.reports.measured import load_shipped
 
-OLD = Path(__file__).with_name("format-1")
+OLD = Path(__file__).parents[1] / "stored" / "0.1.0"
 
 
 @pytest.fixture
