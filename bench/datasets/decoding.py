@@ -44,7 +44,7 @@ def examine(file: BinaryIO) -> Facts:
     with _explained():
         image = _open(file)
         short, long = sorted(image.size)
-        picture = _picture(image, 1)
+        picture = _picture(image, short if 0 < long - short < 8 else 1)  # an eighth of that would look square
         return Facts(content_key(file), (long, short) if picture.height > picture.width else (short, long))
 
 

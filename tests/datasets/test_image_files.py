@@ -115,3 +115,8 @@ def test_a_path_that_cannot_be_reached_is_explained(tmp_path):
     for name in ("absent", "circle", "x" * 300):
         with pytest.raises(BenchError, match="There is no file or folder"):
             find_images(tmp_path / name)
+
+
+def test_a_nearly_square_portrait_keeps_its_shape(tmp_path):
+    Image.new("RGB", (249, 256)).save(tmp_path / "portrait.jpg")
+    assert find_images(tmp_path)[0].sizes.tolist() == [[256, 249]]
