@@ -1,6 +1,5 @@
 """A sweep's scores, and its table in its own layout."""
 
-import shlex
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,7 +8,7 @@ from bench.reports.layout import Field, Line, Table
 from bench.reports.matching import by_experiment, matching
 from bench.reports.notes import compute_notes, marks, measure_note, score_notes
 from bench.reports.scores import COMPUTE_HEADINGS, Score, compute, compute_fields
-from bench.reports.shrinking import Flags, flag_words, recorded_flags
+from bench.reports.shrinking import Flags, command, flag_words, recorded_flags
 from bench.sweeps.grid import Sweep
 
 TUNING = "acc_val_best"  # a table of this measure chooses settings
@@ -57,12 +56,12 @@ class Grid:
     def notes(self, scores: list[Score]) -> list[str]:
         notes = score_notes(scores)
         if self.shipped or any(len(score.done) < len(score.seeds) for score in scores):
-            command = f"bench sweep {shlex.quote(self.source)} {flag_words(self.flags)}".rstrip()
-            notes.append(f"To train {'these yourself' if self.shipped else 'what is missing'}: {command}")
+            what = "these yourself" if self.shipped else "what is missing"
+            notes.append(f"To train {what}: {command('sweep', self.source, self.flags)}")
         if not self.has_runs:
             for found in recorded_flags(self.results, self.sweep)[:1]:
-                command = f"bench table {shlex.quote(self.source)} {flag_words(found)}".rstrip()
-                notes.append(f"There are results for another version of this sweep. To show it: {command}")
+                show = command("table", self.source, found)
+                notes.append(f"There are results for another version of this sweep. To show it: {show}")
         return notes
 
 

@@ -21,12 +21,6 @@ def cell_of(run: Run, row: str = "", column: str = "") -> Cell:
     )
 
 
-def runs_of(frame: pd.DataFrame, cell: Cell) -> pd.DataFrame:
-    """The runs that are exactly `cell`, in any state: one for each seed, all of the newest version."""
-    runs = frame[(frame["method"] == cell.method_name) & (frame["noise"] == cell.noise)].itertuples()
-    return frame.loc[[run.Index for run in newest(matching(runs, cell))]]
-
-
 def matching(runs: Iterable[Run], cell: Cell) -> list[Run]:
     """Those that are exactly `cell`. Own data goes by its path, or by its name once that path is gone."""
     found = [run for run in runs if is_exactly(run, cell)]
@@ -83,6 +77,8 @@ def _version(run: Run) -> tuple[str, str, Json]:
 
 
 def _same(recorded: Any, asked: Any) -> bool:
+    if isinstance(recorded, list) and isinstance(asked, str):  # one number has no comma to make it a list
+        asked = asked.strip("[]").split()
     if isinstance(recorded, list) and isinstance(asked, list | tuple):
         return len(recorded) == len(asked) and all(map(_same, recorded, asked))
     if isinstance(asked, str) and isinstance(recorded, int | float):

@@ -17,7 +17,7 @@ def paper_table(paper: Published, grid: Grid | None) -> Table:
     lines, facts, scores = [], [], []
     for row in paper.rows:
         entries = _entries(row, paper.columns, grid)
-        lines += _lines(row, entries, grid.label if grid else "")
+        lines += _lines(row, entries, grid)
         scores += [entry.score for entry in entries if entry.score and not isinstance(entry.score, Average)]
         name = (
             ", ".join(row.labels)
@@ -99,16 +99,15 @@ def _follows_paper(score: Score, printed: Cell) -> bool:
     return all(run.status_before_changes == "published" and is_exactly(run, printed) for run in score.done)
 
 
-def _lines(row: Row, entries: list[_Entry], measured: str) -> list[Line]:
+def _lines(row: Row, entries: list[_Entry], grid: Grid | None) -> list[Line]:
     parts = [
         ("quoted", "quoted only" if row.quoted_only else "quoted", [Field(entry.figure) for entry in entries])
     ]
-    if any(entry.score for entry in entries):
-        parts.insert(0, ("measured", measured, [e.score.field() if e.score else Field() for e in entries]))
+    if grid and any(entry.score for entry in entries):
+        parts.insert(0, ("measured", grid.label, [e.score.field() if e.score else Field() for e in entries]))
     differences = [entry.difference_field() for entry in entries]
-    if any(entry.difference is not None for entry in entries) or (
-        measured == "measured" and any(f.text for f in differences)
-    ):
+    incomparable = grid and not grid.changes and any(f.text for f in differences)  # else the title says why
+    if incomparable or any(entry.difference is not None for entry in entries):
         parts.append(("difference", "difference", differences))
     names = [*row.labels[:-1], row.labels[-1] + marks([entry.score for entry in entries if entry.score])]
     return [

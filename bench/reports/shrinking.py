@@ -11,11 +11,10 @@ import pandas as pd
 
 from bench.reports.matching import by_experiment, has_its_data, has_settings
 from bench.reports.results import Run
-from bench.sweeps.cell import FLAGS, Cell, setting_text
+from bench.sweeps.cell import KEYWORDS, Cell, flag, setting_words
 from bench.sweeps.grid import Sweep
 
 Flags = Mapping[str, Any]  # the keyword arguments of `Sweep.shrunk`
-KEYWORDS = {key: flag.removeprefix("--").replace("-", "_") for key, flag in FLAGS.items()}
 
 
 def given(flags: Flags) -> dict[str, Any]:
@@ -26,16 +25,21 @@ def flag_words(flags: Flags) -> str:
     words = []
     for name, value in given(flags).items():
         if name == "settings":
-            words += [word for key in value for word in ("--set", f"{key}={setting_text(value[key])}")]
+            words += setting_words(value)
         else:
-            words += [f"--{name.replace('_', '-')}", *map(str, value if name == "seeds" else [value])]
+            words += [flag(name), *map(str, value if name == "seeds" else [value])]
     return shlex.join(words)
+
+
+def command(verb: str, name: str, flags: Flags) -> str:
+    """As in "bench sweep quick --epochs 10"."""
+    return f"bench {verb} {shlex.quote(name)} {flag_words(flags)}".rstrip()
 
 
 def recorded_flags(results: pd.DataFrame, sweep: Sweep) -> list[Flags]:
     """Each set of flags with which finished runs fill some of the sweep's cells, the fullest first."""
     done = by_experiment(results[results["state"] == "done"])
-    varied = {key for cell in sweep.cells for key in cell.settings} - FLAGS.keys()
+    varied = {key for cell in sweep.cells for key in cell.settings} - KEYWORDS.keys()
     cells, seeds = defaultdict(set), defaultdict(set)
     for index, cell in enumerate(sweep.cells):
         for run in done[cell.method_name, cell.noise]:
@@ -62,5 +66,5 @@ def _flags_for(run: Run, cell: Cell, varied: set[str]) -> dict[str, Any] | None:
     moved = replace(cell, dataset=run.dataset_path or run.dataset)
     names = {"dataset": moved.dataset} if moved.dataset != cell.dataset else {}
     names |= {"protocol": run.protocol} if run.protocol != moved.protocol else {}
-    keywords = {KEYWORDS[key]: extra.pop(key) for key in FLAGS if key in extra}
+    keywords = {KEYWORDS[key]: extra.pop(key) for key in KEYWORDS if key in extra}
     return given(names | keywords | {"settings": extra})

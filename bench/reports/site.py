@@ -9,12 +9,12 @@ import pandas as pd
 from bench.errors import BenchError
 from bench.paths import write_atomically
 from bench.reports.curves import draw_curves
-from bench.reports.figures import figure_names, save
+from bench.reports.figures import figure_names, save, sweep_of
 from bench.reports.formats import page
 from bench.reports.layout import Table
 from bench.reports.leaderboard import boards
 from bench.reports.results import load_results
-from bench.reports.shrinking import Flags, flag_words, given, recorded_flags
+from bench.reports.shrinking import Flags, command, flag_words, given, recorded_flags
 from bench.reports.tables import build, select, table_names, with_shipped
 from bench.sweeps.grid import load_sweep, sweep_names
 
@@ -86,16 +86,15 @@ def _curves(folder: Path, results: pd.DataFrame) -> dict[str, dict[str, str]]:
 
 
 def _figures(folder: Path, results: pd.DataFrame, flags: Flags) -> Iterator[dict[str, str]]:
-    papers = {name: name.partition("-")[0] for name in figure_names()}
-    versions = {paper: _versions(f"{paper}-figures", results, flags) for paper in set(papers.values())}
-    for name, paper in papers.items():
+    versions = {sweep: _versions(sweep, results, flags) for sweep in set(map(sweep_of, figure_names()))}
+    for name in figure_names():
         file = f"images/{name}.png"
-        for version in versions[paper]:
+        for version in versions[sweep_of(name)]:
             try:
                 save(name, folder / file, version, results)
             except BenchError as error:
                 entry = {"note": f"Not drawn. {error}"}
             else:
-                entry = {"file": file, "note": f"bench figure {name} {flag_words(version)}"}
+                entry = {"file": file, "note": command("figure", name, version)}
                 break
         yield {"name": name, **entry}

@@ -1,8 +1,11 @@
 """One configuration: what a sweep trains for each seed, and what a table looks for. No torch here."""
 
 import os
+import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +15,8 @@ from bench.errors import unknown
 from bench.recipes import Values, default_protocol, method_names, plug_ins
 
 DEFAULTS = {"method": None, "dataset": "cifar10", "noise": "none", "protocol": None}
-FLAGS = {"train.backbone": "--backbone", "train.epochs": "--epochs", "data.train_size": "--train-size"}
+# The settings that have a keyword argument, and so a flag, of their own.
+KEYWORDS = {"train.backbone": "backbone", "train.epochs": "epochs", "data.train_size": "train_size"}
 
 _methods, _datasets = cache(method_names), cache(card_names)
 
@@ -52,6 +56,11 @@ class Cell:
     def _default_protocol(self) -> str:
         return default_protocol(bool(self.own_data), bool(self.plug_in))
 
+    def request(self, seed: int) -> Values:
+        """The keyword arguments of `resolve`."""
+        names = ("dataset", "noise", "protocol", "settings")
+        return {name: getattr(self, name) for name in names} | {"seed": seed}
+
     def command(self, seed: int) -> str:
         """The shell command that trains this cell alone."""
         words = ["bench", "run"]
@@ -59,13 +68,7 @@ class Cell:
             if getattr(self, name) != default:
                 words += [f"--{name}", getattr(self, name)]
         words += ["--seed", str(seed)]
-        for key, value in self.settings.items():
-            words += (
-                [FLAGS[key], setting_text(value)]
-                if key in FLAGS
-                else ["--set", f"{key}={setting_text(value)}"]
-            )
-        return shlex.join(words)
+        return shlex.join(words + setting_words(self.settings))
 
 
 def locate_method(method: str, folder: Path) -> str:
@@ -86,6 +89,30 @@ def locate_dataset(dataset: str, folder: Path) -> str:
         return path
     hint = "`bench list datasets` shows them all; your own data goes by its path."
     raise unknown("dataset", dataset, _datasets(), hint)
+
+
+def noise_name(noise: str) -> str:
+    """As records have it: "Sym50.0" is "sym50"."""
+    return re.sub(r"\d*\.?\d+$", lambda rate: f"{Decimal(rate[0]).normalize():f}", noise.strip().lower())
+
+
+def flag_settings(flags: Mapping[str, Any]) -> Values:
+    """The settings that `--backbone`, `--epochs`, `--train-size` and `--set` ask for."""
+    named = {key: flags[keyword] for key, keyword in KEYWORDS.items() if flags.get(keyword) is not None}
+    return named | dict(flags.get("settings") or {})
+
+
+def setting_words(settings: Mapping[str, Any]) -> list[str]:
+    """The flags that ask for these settings."""
+    words = []
+    for key, value in settings.items():
+        text = setting_text(value)
+        words += [flag(KEYWORDS[key]), text] if key in KEYWORDS else ["--set", f"{key}={text}"]
+    return words
+
+
+def flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
 
 
 def setting_text(value: Any) -> str:

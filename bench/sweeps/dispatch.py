@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,18 @@ from bench.paths import results_dir
 from bench.runs.record import Json, Record
 from bench.sweeps import local, packing, scheduler
 from bench.sweeps.grid import Sweep, load_sweep
-from bench.sweeps.job import Task
-from bench.sweeps.plan import Planned, encode_features, fetch_backbones, plan, request
+from bench.sweeps.plan import Planned, encode_features, fetch_backbones, plan
 from bench.sweeps.plug_ins import freeze
 from bench.sweeps.site import Site, load_site
 from bench.sweeps.slurm import submit
 from bench.sweeps.state import ACTIVE, Survey
-from bench.sweeps.submission import Manifest, Submission, submitting
+from bench.sweeps.submission import Job, Manifest, Submission, submitting
+from bench.sweeps.task import Task
 from bench.training.hardware import choose_hardware
 from bench.training.signals import stop_requests
 
 Say = Callable[[str], None]
-Common = tuple[str, str, str | None, str, str]  # the fields that a submission's tasks share
+NewTask = Callable[..., Task]  # `Task`, with the options that the whole sweep shares
 
 
 def sweep(
@@ -82,21 +83,21 @@ def sweep(
     fetch_backbones(run for run in missing if target or not run.config.frozen)
     if not target:
         encode_features(missing, choose_hardware(device, precision), quiet)
+    new_task = partial(Task, device=device, precision=precision, wandb=wandb, group=grid.name)
     with ExitStack() as queue_lock:
         with submitting():
             missing = _missing(grid, runs, Survey())
             submission, manifest = Submission.create(grid.name, {str(r.run_id): r.label for r in runs})
-            common = (device, precision, wandb, grid.name, str(submission.folder))
             if not missing:
                 submission.save(manifest)
                 say("Nothing to start.")
             elif target:
-                _submit(submission, manifest, missing, common, target, say)
+                _submit(submission, manifest, missing, new_task, target, say)
             else:
                 queue_lock.callback(shutil.rmtree, submission.code, ignore_errors=True)
-                tasks = list(_tasks(missing, submission, common).values())
+                tasks = list(_tasks(missing, submission, new_task).values())
                 queue_lock.enter_context(FileLock(submission.queue_lock))
-                manifest.jobs = {task.run_id: local.job_for(task) for task in tasks}
+                manifest.jobs = {task.run_id: Job(log=task.log) for task in tasks}
                 submission.save(manifest)
         if missing and not target:
             _train_here(submission, manifest, tasks, packing.slots(device, parallel, pack, len(runs)), say)
@@ -112,14 +113,17 @@ def _site(slurm: str | bool, file: str | Path | None, flags: Json, device: str, 
     return load_site(file, ({"gpus": 0} if device == "cpu" else {}) | flags | partition)
 
 
-def _tasks(runs: list[Planned], submission: Submission, common: Common) -> dict[str | None, Task]:
+def _tasks(runs: list[Planned], submission: Submission, new_task: NewTask) -> dict[str | None, Task]:
     """Each run's task, by its id. They name the copies of the code that this makes."""
     submission.freeze_code()
     entries = {run.cell.method: run.config.entry for run in runs}
     copies = {method: freeze(entry, submission.code) for method, entry in entries.items()}
     return {
-        run.run_id: Task(
-            str(run.run_id), copies[run.cell.method], request(run.cell, run.config.seed), *common
+        run.run_id: new_task(
+            run.run_id,
+            copies[run.cell.method],
+            run.cell.request(run.config.seed),
+            submission=str(submission.folder),
         )
         for run in runs
     }
@@ -135,15 +139,15 @@ def _entries(grid: Sweep, runs: list[Planned], survey: Survey) -> list[Json]:
 def _missing(grid: Sweep, runs: list[Planned], survey: Survey) -> list[Planned]:
     if survey.unanswered:
         raise BenchError(f"Nothing was started, since earlier jobs may still be queued. {survey.unanswered}")
-    states = (entry["state"] for entry in _entries(grid, runs, survey))
-    return [run for run, state in zip(runs, states, strict=True) if state not in ("done", "damaged", *ACTIVE)]
+    left_alone = ("done", "damaged", *ACTIVE)
+    return [run for run in runs if survey.entry(grid.name, run.run_id, run.label)["state"] not in left_alone]
 
 
 def _submit(
-    submission: Submission, manifest: Manifest, runs: list[Planned], common: Common, site: Site, say: Say
+    submission: Submission, manifest: Manifest, runs: list[Planned], new_task: NewTask, site: Site, say: Say
 ) -> None:
     try:
-        tasks, (leads, others) = _tasks(runs, submission, common), packing.jobs(runs, site)
+        tasks, (leads, others) = _tasks(runs, submission, new_task), packing.jobs(runs, site)
         first, *rest = ([tasks[run.run_id] for run in job] for job in (leads, *others))
         with stop_requests() as signals:  # an array that SLURM has taken is always written down
             for jobs in submit(submission, first, rest, site):

@@ -12,7 +12,15 @@ from pydantic import Field
 from bench.errors import BenchError, unknown
 from bench.paths import shipped
 from bench.recipes import Values, method_names
-from bench.sweeps.cell import DEFAULTS, FLAGS, Cell, locate_dataset, locate_method, setting_text
+from bench.sweeps.cell import (
+    DEFAULTS,
+    Cell,
+    flag_settings,
+    locate_dataset,
+    locate_method,
+    noise_name,
+    setting_text,
+)
 from bench.sweeps.forms import Form, read_form
 
 
@@ -39,8 +47,9 @@ class Sweep:
         """The sweep with these laid over every cell."""
         if dataset is not None:
             dataset = locate_dataset(str(dataset), Path())
-        flags = dict(zip(FLAGS, (backbone, epochs, train_size), strict=True))
-        extra = {key: value for key, value in flags.items() if value is not None} | dict(settings or {})
+        extra = flag_settings(
+            {"backbone": backbone, "epochs": epochs, "train_size": train_size, "settings": settings}
+        )
         cells = [
             replace(
                 cell,
@@ -144,7 +153,7 @@ def _cells(file: _File, rows: dict[str, Values], columns: dict[str, Values]) -> 
             raise BenchError(f'Row {row!r} has no method: add one, as in method = "carol".')
         protocol = values.pop("protocol")
         method, dataset, noise = (str(values.pop(name)) for name in ("method", "dataset", "noise"))
-        yield Cell(row, column, method, dataset, noise, protocol and str(protocol), values)
+        yield Cell(row, column, method, dataset, noise_name(noise), protocol and str(protocol), values)
 
 
 def _located(cells: list[Cell], folder: Path) -> list[Cell]:

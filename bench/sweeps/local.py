@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from bench.errors import Interrupted
-from bench.sweeps.job import Task
-from bench.sweeps.submission import Job, Submission
+from bench.sweeps.submission import Submission
+from bench.sweeps.task import Task
 from bench.training.signals import STOP_SIGNALS, stop_requests
 
 POLL_SECONDS = 0.2
@@ -23,10 +23,6 @@ POLL_SECONDS = 0.2
 class Slot:
     device: str
     threads: int
-
-
-def job_for(task: Task) -> Job:
-    return Job(log=f"logs/{task.run_id}.log")
 
 
 class Queue:
@@ -78,9 +74,8 @@ class Queue:
     def _hand_over(self, task: Task, worker: "subprocess.Popen[str]") -> bool:
         """Wait for the run to end. Returns whether the worker can take another."""
         assert worker.stdin and worker.stdout
-        log = self.submission.folder / job_for(task).log
         with suppress(BrokenPipeError):
-            print(json.dumps([str(log), asdict(task)]), file=worker.stdin, flush=True)
+            print(json.dumps(asdict(task)), file=worker.stdin, flush=True)
         answer = worker.stdout.readline().strip()
         if not answer and -worker.wait() not in STOP_SIGNALS:
             self.submission.note_end(task.run_id, "failed", _death(worker.returncode))

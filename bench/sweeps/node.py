@@ -6,9 +6,9 @@ from pathlib import Path
 
 from bench.errors import BenchError, Interrupted
 from bench.sweeps import scheduler
-from bench.sweeps.job import Signals, Task, attempt, checkpoint_time, is_finished
 from bench.sweeps.local import Queue, Slot
 from bench.sweeps.submission import Submission
+from bench.sweeps.task import Signals, Task, attempt
 
 IDLE_RESTARTS = 5  # from this restart on, a job that trains nothing within its time limit gives up
 
@@ -18,12 +18,12 @@ def on_slurm(tasks: list[Task], at_once: int) -> None:
     submission = Submission(Path(tasks[0].submission))
     if submission.cancelled:
         return
-    before = _progress(tasks)
+    before = [task.progress() for task in tasks]
     stop = attempt(tasks[0], signals) if len(tasks) == 1 else _share(submission, tasks, at_once)
     if isinstance(stop, Interrupted):
         out_of_time = stop.signal_number == signal.SIGUSR2
         restarts = int(os.environ.get("SLURM_RESTART_COUNT", 0))
-        if out_of_time and restarts >= IDLE_RESTARTS and _progress(tasks) == before:
+        if out_of_time and restarts >= IDLE_RESTARTS and [task.progress() for task in tasks] == before:
             for task in _left(submission, tasks):
                 cause = "The time limit leaves no time to train. Raise --time."
                 submission.note_end(task.run_id, "failed", cause)
@@ -40,17 +40,13 @@ def _share(submission: Submission, tasks: list[Task], at_once: int) -> BaseExcep
         Queue(submission, _left(submission, tasks), lambda task: None).work([slot] * at_once)
     except Interrupted as stop:
         return stop
-    return None if all(map(is_finished, tasks)) else BenchError("Some runs have no result.")
+    return None if all(task.is_finished() for task in tasks) else BenchError("Some runs have no result.")
 
 
 def _left(submission: Submission, tasks: list[Task]) -> list[Task]:
     """Those that no earlier attempt of this job has finished, or seen fail."""
-    unfinished = (task for task in tasks if not is_finished(task))
+    unfinished = (task for task in tasks if not task.is_finished())
     return [task for task in unfinished if (submission.end(task.run_id) or {}).get("state") != "failed"]
-
-
-def _progress(tasks: list[Task]) -> list[tuple[bool, int | None]]:
-    return [(is_finished(task), checkpoint_time(task)) for task in tasks]
 
 
 def _requeue(out_of_time: bool) -> None:

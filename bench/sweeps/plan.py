@@ -35,12 +35,6 @@ class Planned:
         return f"{self.cell.label or self.cell.method_name}, seed {self.config.seed}"
 
 
-def request(cell: Cell, seed: int) -> Json:
-    """The keyword arguments of `resolve`."""
-    names = ("dataset", "noise", "protocol", "settings")
-    return {name: getattr(cell, name) for name in names} | {"seed": seed}
-
-
 def plan(sweep: Sweep, fetch: bool) -> list[Planned]:
     """The sweep's runs, each once, seed by seed, so that a table fills before its error bars do.
 
@@ -50,7 +44,7 @@ def plan(sweep: Sweep, fetch: bool) -> list[Planned]:
     for cell in sweep.cells:
         with _about(cell):
             card = card_of(cell.dataset)
-            asked: Json = request(cell, 0) | {"dataset": card}  # own data is scanned once
+            asked: Json = cell.request(0) | {"dataset": card}  # own data is scanned once
             config = resolve(cell.method, **asked)
         runs += [Planned(cell, card, replace(config, seed=seed)) for seed in sweep.seeds]
     distinct: dict[str, Planned] = {}
@@ -111,7 +105,7 @@ def _identified(runs: list[Planned], fetch: bool) -> list[Planned]:
                 if dataset.complete:
                     bound = Run(config, prepared(dataset, config.noise, config.seed, config.data))
                 else:  # its size changes the config
-                    bound = bind(cell.method, dataset, request(cell, config.seed))
+                    bound = bind(cell.method, dataset, cell.request(config.seed))
             identified[index] = replace(run, config=bound.config, run_id=run_id(bound.identity))
     return identified
 

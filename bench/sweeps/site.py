@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from platformdirs import user_config_path
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from bench.errors import BenchError
 from bench.sweeps.forms import Form, fill_form, read_form
@@ -42,7 +42,7 @@ class Site(Form):
     runs_per_job: Annotated[int, Field(ge=1)] | None = None
     array_size: Annotated[int, Field(ge=1)] | None = None
     setup: list[str] = Field(default_factory=list)
-    sbatch: dict[str, bool | Line] = Field(default_factory=dict)
+    sbatch: dict[str, StrictBool | Line] = Field(default_factory=dict)  # 1 and 0 are values, not on and off
 
     def options(self) -> dict[str, str | bool]:
         """The sbatch options by their long names. One in `sbatch` replaces any that it would clash with."""

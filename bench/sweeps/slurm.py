@@ -14,11 +14,10 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from bench.errors import BenchError
 from bench.paths import data_dir, results_dir
 from bench.sweeps import scheduler
-from bench.sweeps.job import Task
-from bench.sweeps.local import job_for
 from bench.sweeps.node import on_slurm
 from bench.sweeps.site import Site
 from bench.sweeps.submission import Job, Submission, home
+from bench.sweeps.task import Task
 
 WARNING_SECONDS = 120  # before the time limit: enough to save, and for W&B to close
 VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE"}  # other options' variables have the option's name
@@ -57,7 +56,7 @@ def submit(
 
 def _job(task: Task, slurm_id: str, log: str, shared: bool) -> Job:
     if shared:
-        return Job(slurm_id=slurm_id, log=job_for(task).log, shared_log=log)
+        return Job(slurm_id=slurm_id, log=task.log, shared_log=log)
     return Job(slurm_id=slurm_id, log=log)
 
 

@@ -59,7 +59,7 @@ class Submission:
 
     def freeze_code(self) -> None:
         """Copy the package, laid out as in a wheel, so that later edits and upgrades never reach a job."""
-        copy = self.folder / "code" / PACKAGE.name
+        copy = self.code / PACKAGE.name
         shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__", "shipped"))
         for name in SHIPPED:
             shutil.copytree(shipped(name), copy / "shipped" / name)

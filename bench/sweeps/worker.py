@@ -6,19 +6,19 @@ import sys
 from pathlib import Path
 
 from bench.errors import BenchError
-from bench.sweeps.job import Signals, Task, attempt
+from bench.sweeps.task import Signals, Task, attempt
 
 
 def main() -> None:
-    """Each line is a log's path and a task. Each answer says whether this process can take another."""
+    """Each line is a task. Each answer says whether this process can take another."""
     signals = Signals()
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     for line in sys.stdin:
-        log, task = json.loads(line)
-        with Path(log).open("ab") as file:
+        task = Task(**json.loads(line))
+        with Path(task.submission, task.log).open("ab") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
-        stop = attempt(Task(**task), signals)
+        stop = attempt(task, signals)
         # An unforeseen error may have left the GPU's context unusable.
         if signals.received or not (stop is None or isinstance(stop, BenchError)):
             print("last", file=answers)

@@ -107,6 +107,11 @@ def test_curves_are_the_mean_of_the_seeds(record):
     assert "mean ± s.d. of seeds 0, 1" in caption(canvas)
 
 
+def test_a_newer_version_of_another_seed_hides_no_run(record):
+    edit(record("CE", "80%", 1) / "config.json", code_sha256="newer")
+    assert "seed 0" in caption(draw("carol-fig1", TINY))
+
+
 def test_untested_epochs_leave_no_gap(record):
     path = record("CE", "80%") / "metrics.jsonl"
     rows = [json.loads(line) for line in path.read_text().splitlines()]

@@ -3,14 +3,14 @@ import json
 import pytest
 
 import bench
-from bench.reports.matching import runs_of
+from bench.reports.matching import matching, newest
 from bench.reports.results import load_metrics, load_samples, load_traces
 from bench.sweeps.cell import Cell
 
 
 def accuracies(settings=None):
     cell = Cell("", "", "carol", "cifar10", "sym50", "paper", settings or {})
-    return runs_of(bench.load_results(), cell)["acc_last"].tolist()
+    return [run.acc_last for run in newest(matching(bench.load_results().itertuples(), cell))]
 
 
 def test_no_records_give_an_empty_frame_with_the_columns():
@@ -55,6 +55,12 @@ def test_a_cell_takes_only_its_own_runs(made_up):
     assert accuracies({"method.cam": False}) == [2]
     assert accuracies({"method.cam": "false", "train.epochs": "10"}) == [3]
     assert accuracies({"method.cam": "perhaps"}) == []
+
+
+def test_a_list_of_one_number_is_found_by_the_flag_that_set_it(made_up):
+    made_up(acc=1, changes={"train.milestones": [0.5]}), made_up(acc=2, changes={"train.milestones": []})
+    found = [accuracies({"train.milestones": text}) for text in ("0.5", "[0.5]", "", "0.6")]
+    assert found == [[1], [1], [2], []]
 
 
 @pytest.mark.parametrize(

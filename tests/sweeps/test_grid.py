@@ -9,7 +9,6 @@ from bench.cli import main
 from bench.config import resolve
 from bench.recipes import method_names
 from bench.sweeps.grid import load_sweep, sweep_names
-from bench.sweeps.plan import request
 
 
 def test_every_shipped_row_resolves_on_each_of_its_datasets():
@@ -18,7 +17,7 @@ def test_every_shipped_row_resolves_on_each_of_its_datasets():
         cell for name in sweep_names() for cell in load_sweep(name).cells[:: 37 if "tuning" in name else 1]
     ]
     for cell in {(c.method, c.dataset, c.protocol, str(c.settings)): c for c in cells}.values():
-        assert resolve(cell.method, **request(cell, 0)).dataset == cell.dataset
+        assert resolve(cell.method, **cell.request(0)).dataset == cell.dataset
 
 
 def test_the_leaderboards_sweeps_have_every_method():
@@ -28,7 +27,7 @@ def test_the_leaderboards_sweeps_have_every_method():
 
 def test_mentormix_variants_differ_from_it_and_from_each_other():
     cells = [cell for cell in load_sweep("rocl-table5").cells[::4] if cell.method == "mentormix"]
-    assert len({resolve(cell.method, **request(cell, 0)).settings for cell in cells}) == 3
+    assert len({resolve(cell.method, **cell.request(0)).settings for cell in cells}) == 3
 
 
 def test_the_papers_grids():
@@ -67,13 +66,19 @@ def test_a_file_from_windows_reads_the_same(sweep_file):
     assert load_sweep(path) == clean
 
 
+@pytest.mark.parametrize("noise", ["Sym50", " sym50.0", "sym050", "sym100", "pair12.50", "Human-Random1"])
+def test_a_cell_spells_its_noise_as_records_do(tmp_path, noise):
+    (path := tmp_path / "mine.toml").write_text(f'method = "ce"\nnoise = "{noise}"')
+    assert load_sweep(path).cells[0].noise == resolve("ce", noise=noise).noise
+
+
 def test_a_cells_command_gives_its_config(sweep_file, capsys):
     path = sweep_file('method = "rocl"\nset.method = { mixup = false, sce_weights = [1, 2.5] }')
     (cell,) = load_sweep(path).shrunk(epochs=20, backbone="small_cnn").cells
     assert main([*shlex.split(cell.command(3))[1:], "--dry-run"]) == 0
     by_command = json.loads(capsys.readouterr().out)
     del by_command["recipe"]
-    assert by_command == json.loads(json.dumps(resolve("rocl", **request(cell, 3)).to_json()))
+    assert by_command == json.loads(json.dumps(resolve("rocl", **cell.request(3)).to_json()))
 
 
 @pytest.mark.parametrize(

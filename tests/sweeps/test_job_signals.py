@@ -8,8 +8,9 @@ import pytest
 
 from bench.errors import Interrupted
 from bench.paths import results_dir
-from bench.sweeps import job, node
+from bench.sweeps import node
 from bench.sweeps.submission import Submission
+from bench.sweeps.task import Task
 from bench.training.signals import STOP_SIGNALS
 
 
@@ -18,14 +19,16 @@ def play(monkeypatch):
     """Runs a SLURM job whose training is `execute`; gives its noted end and whether it was requeued."""
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     submission, _ = Submission.create("mine", {})
-    task = job.Task("run", "ce", {}, "cpu", "auto", None, "mine", str(submission.folder))
+    task = Task("run", "ce", {}, "cpu", "auto", None, "mine", str(submission.folder))
     (results_dir() / "run").mkdir()
     monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
     monkeypatch.setenv("SLURM_JOB_ID", "7")
 
     def run(execute, state="RUNNING", others=()):
         calls = []
-        monkeypatch.setattr(job, "_train", lambda task, signals: (signals.watch(task), execute()))
+        monkeypatch.setattr(
+            "bench.sweeps.task._train", lambda task, signals: (signals.watch(task), execute())
+        )
         monkeypatch.setattr(node.scheduler, "describe", lambda _: {"JobState": state, "PreemptTime": "None"})
         monkeypatch.setattr(node.scheduler, "call", lambda *command: calls.append(command))
         with suppress(SystemExit):

@@ -23,6 +23,11 @@ def test_flags_go_over_the_site_file(tmp_path):
     assert not load_site(file, {"gpus": 0}).has_gpu
 
 
+def test_one_and_zero_stay_values(tmp_path):
+    (file := tmp_path / "site.toml").write_text("sbatch = { gpus-per-node = 1, nice = 0, exclusive = true }")
+    assert load_site(file).options().items() >= {"gpus-per-node": "1", "nice": "0", "exclusive": True}.items()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 
 from bench.errors import BenchError, unknown
 from bench.paths import write_atomically
-from bench.reports.figures.catalog import PLANS, Plan
+from bench.reports.figures.catalog import FIGURES, Spec
 from bench.reports.figures.drawing import STYLE
 from bench.reports.figures.sources import caption, find_runs
 from bench.reports.results import load_results
-from bench.reports.shrinking import Flags, flag_words
+from bench.reports.shrinking import Flags, command
 from bench.sweeps.cell import Cell
 from bench.sweeps.grid import Sweep, load_sweep
 
@@ -25,7 +25,12 @@ CAPTION_WIDTH = 125  # characters
 
 
 def figure_names() -> list[str]:
-    return list(PLANS)
+    return list(FIGURES)
+
+
+def sweep_of(name: str) -> str:
+    """The sweep that trains the runs of this figure."""
+    return f"{name.partition('-')[0]}-figures"
 
 
 def figure(name: str, output: str | Path | None = None, **flags: Any) -> Path:
@@ -34,8 +39,8 @@ def figure(name: str, output: str | Path | None = None, **flags: Any) -> Path:
     `flags` are those that shrank the figure's sweep: dataset, protocol, backbone, epochs, train_size, seeds
     and settings. If runs are missing, the `BenchError` gives the command that trains them.
     """
-    if name not in PLANS:
-        raise unknown("figure", name, PLANS, "`bench figure --help` lists them.")
+    if name not in FIGURES:
+        raise unknown("figure", name, FIGURES, "`bench figure --help` lists them.")
     return save(name, Path(output or f"{name}.pdf").expanduser(), flags, load_results())
 
 
@@ -56,22 +61,21 @@ def save(name: str, path: Path, flags: Flags, results: pd.DataFrame) -> Path:
 
 def draw(name: str, flags: Flags, results: pd.DataFrame) -> Figure:
     """The figure before it is saved."""
-    plan, paper = PLANS[name], load_sweep(f"{name.partition('-')[0]}-figures")
-    sweep, single = paper.shrunk(**flags), len(plan.rows) == 1
+    spec, paper = FIGURES[name], load_sweep(sweep_of(name))
+    sweep, single = paper.shrunk(**flags), len(spec.rows) == 1
     seeds = sweep.seeds[:1] if single else sweep.seeds
-    command = f"bench sweep {paper.name} {flag_words(flags)}".rstrip()
-    runs, failed = find_runs(results, _cells(plan, sweep), seeds, command)
-    lines = caption(runs, _cells(plan, paper), failed)
+    runs, failed = find_runs(results, _cells(spec, sweep), seeds, command("sweep", paper.name, flags))
+    lines = caption(runs, _cells(spec, paper), failed)
 
-    canvas = Figure(figsize=(WIDTH, plan.height), layout="constrained")
-    canvas.suptitle(plan.title, fontweight="bold")
+    canvas = Figure(figsize=(WIDTH, spec.height), layout="constrained")
+    canvas.suptitle(spec.title, fontweight="bold")
     body = canvas.add_subfigure(canvas.add_gridspec()[0])
     body.suptitle("\n".join(textwrap.fill(line, CAPTION_WIDTH) for line in lines), size=8.5, color="0.3")
-    plan.draw(body, runs[plan.rows[0]][0] if single else runs)
+    spec.draw(body, runs[spec.rows[0]][0] if single else runs)
     return canvas
 
 
-def _cells(plan: Plan, sweep: Sweep) -> list[Cell]:
+def _cells(spec: Spec, sweep: Sweep) -> list[Cell]:
     return [
-        cell for cell in sweep.cells if cell.column == plan.column and cell.row in (plan.rows or sweep.rows)
+        cell for cell in sweep.cells if cell.column == spec.column and cell.row in (spec.rows or sweep.rows)
     ]

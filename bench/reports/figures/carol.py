@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import SubFigure
 
 from bench.reports.figures.drawing import RIGHT, WRONG, class_axis, comparison, epoch_axis, legend, panels
-from bench.reports.figures.runs import Run, Runs
+from bench.reports.figures.history import Histories, History
 from bench.schedules import sigmoid_ramp
 
 STAGES = (0.1, 0.5, 1.0)  # the early, middle and last part of a run, in Figure 2
@@ -13,12 +13,12 @@ LATE = 200 / 350  # Figures 5 and 7 look after 200 of the paper's 350 epochs
 BINS = np.linspace(0, 100, 11).tolist()
 
 
-def memorisation(figure: SubFigure, runs: Runs) -> None:
+def memorisation(figure: SubFigure, runs: Histories) -> None:
     """Figure 1."""
     comparison(figure, runs, ("train_acc_clean", "train_acc_wrong"))
 
 
-def consistency_distribution(figure: SubFigure, run: Run) -> None:
+def consistency_distribution(figure: SubFigure, run: History) -> None:
     """Figure 2."""
     agrees = run.trace("predicted") == run.labels
     plots = panels(figure, 1, len(STAGES), sharey=True)
@@ -33,7 +33,7 @@ def consistency_distribution(figure: SubFigure, run: Run) -> None:
     legend(figure, plots[0])
 
 
-def prediction_alignment(figure: SubFigure, run: Run) -> None:
+def prediction_alignment(figure: SubFigure, run: History) -> None:
     """Figure 3."""
     predicted = run.trace("predicted")
     favourite = most_predicted(predicted, len(run.classes))
@@ -53,7 +53,7 @@ def prediction_alignment(figure: SubFigure, run: Run) -> None:
     class_axis(pairs.yaxis, run.classes, "True label")
 
 
-def selection(figure: SubFigure, run: Run, *, consistent: bool) -> None:
+def selection(figure: SubFigure, run: History, *, consistent: bool) -> None:
     """Figures 5 and 7. An epoch's trace holds the set that was chosen as it began."""
     selected = run.trace("selected")
     warmup, classes = run.settings["method.warmup"], len(run.classes)
@@ -72,7 +72,7 @@ def selection(figure: SubFigure, run: Run, *, consistent: bool) -> None:
     legend(figure, plots[0])
 
 
-def ramps(figure: SubFigure, run: Run) -> None:
+def ramps(figure: SubFigure, run: History) -> None:
     """Figure 6. The method works each value out as an epoch begins."""
     rate = run.curve("update_rate")
     ramp = [
@@ -101,7 +101,7 @@ def most_predicted(predicted: pd.DataFrame, classes: int) -> pd.DataFrame:
     return pd.DataFrame(leaders, predicted.index, copy=False)
 
 
-def pair_consistency(run: Run, predicted: pd.DataFrame) -> np.ndarray:
+def pair_consistency(run: History, predicted: pd.DataFrame) -> np.ndarray:
     """Mean consistency in percent, by true label (rows) and wrong training label. NaN where there is none."""
     consistency = 100 * (predicted == run.labels).mean()[run.wrong]
     means = consistency.groupby([run.true_labels[run.wrong], run.labels[run.wrong]]).mean()
@@ -109,7 +109,7 @@ def pair_consistency(run: Run, predicted: pd.DataFrame) -> np.ndarray:
     return means.unstack().reindex(index=classes, columns=classes).to_numpy(float)
 
 
-def _groups(run: Run) -> list[tuple[str, np.ndarray, str]]:
+def _groups(run: History) -> list[tuple[str, np.ndarray, str]]:
     return [("Clean label", ~run.wrong, RIGHT), ("Wrong label", run.wrong, WRONG)]
 
 

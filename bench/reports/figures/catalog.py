@@ -12,9 +12,9 @@ from bench.reports.figures import carol, rocl
 
 
 @dataclass(frozen=True)
-class Plan:
+class Spec:
     title: str
-    draw: Callable[[SubFigure, Any], None]  # is given one `Run` if there is one row, and else `Runs`
+    draw: Callable[[SubFigure, Any], None]  # is given one `History` if there is one row, and else `Histories`
     column: str
     rows: tuple[str, ...] = ()  # none: all of the sweep's
     height: float = 4.2  # inches
@@ -22,36 +22,36 @@ class Plan:
 
 _ROCL_COLUMNS = [f"{dataset} {rate}" for dataset, rate in product(("CIFAR10", "CIFAR100"), ("60%", "80%"))]
 
-PLANS = {
-    "carol-fig1": Plan(
+FIGURES = {
+    "carol-fig1": Spec(
         "CARoL, Figure 1: training accuracy on clean and wrong labels", carol.memorisation, "80%"
     ),
-    "carol-fig2": Plan(
+    "carol-fig2": Spec(
         "CARoL, Figure 2: how consistently CE predicts the training label",
         carol.consistency_distribution,
         "50%",
         ("CE",),
     ),
-    "carol-fig3": Plan(
+    "carol-fig3": Spec(
         "CARoL, Figure 3: how CE moves from true labels to wrong ones",
         carol.prediction_alignment,
         "50%",
         ("CE",),
     ),
-    "carol-fig5": Plan(
+    "carol-fig5": Spec(
         "CARoL, Figure 5: the consistent set, by class",
         partial(carol.selection, consistent=True),
         "50%",
         ("CARoL",),
     ),
-    "carol-fig6": Plan("CARoL, Figure 6: ramp functions", carol.ramps, "80%", ("CARoL",)),
-    "carol-fig7": Plan(
+    "carol-fig6": Spec("CARoL, Figure 6: ramp functions", carol.ramps, "80%", ("CARoL",)),
+    "carol-fig7": Spec(
         "CARoL, Figure 7: the inconsistent set, by class",
         partial(carol.selection, consistent=False),
         "50%",
         ("CARoL",),
     ),
-    "rocl-fig1": Plan(
+    "rocl-fig1": Spec(
         "RoCL, Figure 1: instantaneous and EMA metrics under Algorithm 2",
         rocl.dynamics,
         _ROCL_COLUMNS[0],
@@ -59,7 +59,7 @@ PLANS = {
         height=6.5,
     ),
     **{
-        f"rocl-fig{number}": Plan(
+        f"rocl-fig{number}": Spec(
             f"RoCL, Figure {number}: with and without the curriculum",
             rocl.curriculum,
             column,
@@ -67,14 +67,14 @@ PLANS = {
         )
         for number, column in enumerate(_ROCL_COLUMNS, start=2)
     },
-    "rocl-fig6": Plan(
+    "rocl-fig6": Spec(
         "RoCL, Figure 6: the temperature's schedule in an episode",
         rocl.temperature,
         _ROCL_COLUMNS[0],
         (rocl.ORIGINAL,),
     ),
     **{
-        f"rocl-fig{number}": Plan(f"RoCL, Figure {number}: ablations", rocl.ablation, column, height=5.2)
+        f"rocl-fig{number}": Spec(f"RoCL, Figure {number}: ablations", rocl.ablation, column, height=5.2)
         for number, column in enumerate(_ROCL_COLUMNS, start=7)
     },
 }

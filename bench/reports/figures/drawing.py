@@ -9,7 +9,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from bench.reports.figures.runs import Run, Runs
+from bench.reports.figures.history import Histories, History
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # class names are users' text
@@ -66,13 +66,13 @@ def band(axes: Axes, epochs: Iterable[tuple[Any, pd.Series]], label: str, color:
     epoch_axis(axes)
 
 
-def curve(axes: Axes, seeds: Sequence[Run], measure: str, label: str, color: str) -> None:
+def curve(axes: Axes, seeds: Sequence[History], measure: str, label: str, color: str) -> None:
     """A field of `metrics.jsonl` over the epochs, averaged over seeds."""
     band(axes, pd.concat([run.curve(measure) for run in seeds], axis=1).iterrows(), label, color)
     axes.grid(alpha=0.25)
 
 
-def comparison(figure: SubFigure, runs: Runs, measures: Sequence[str]) -> None:
+def comparison(figure: SubFigure, runs: Histories, measures: Sequence[str]) -> None:
     """Two methods, in a panel for each measure."""
     plots = panels(figure, 1, len(measures), sharey=True)
     for axes, measure in zip(plots, measures, strict=True):

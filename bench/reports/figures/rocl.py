@@ -5,14 +5,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from bench.reports.figures.drawing import LINE_COLOURS, RIGHT, WRONG, band, comparison, curve, legend, panels
-from bench.reports.figures.runs import Run, Runs
+from bench.reports.figures.history import Histories, History
 from bench.schedules import between, tanh_ramp
 
 ORIGINAL, BASE = "RoCL", "RoCL_Base: no curriculum"  # rows of the sweep
 STEPS = 50  # T in Figure 6
 
 
-def dynamics(figure: SubFigure, run: Run) -> None:
+def dynamics(figure: SubFigure, run: History) -> None:
     """Figure 1: the loss splits given labels into right and wrong, and the consistency loss pseudo-labels."""
     right_pseudo_label = (run.trace("pseudo_label") == run.true_labels).to_numpy()
     right_label = np.broadcast_to(~run.wrong, right_pseudo_label.shape)
@@ -37,12 +37,12 @@ def dynamics(figure: SubFigure, run: Run) -> None:
     legend(figure, plots[0])
 
 
-def curriculum(figure: SubFigure, runs: Runs) -> None:
+def curriculum(figure: SubFigure, runs: Histories) -> None:
     """Figures 2 to 5."""
     comparison(figure, runs, ("acc", "train_acc_wrong", "train_acc_corrected"))
 
 
-def temperature(figure: SubFigure, run: Run) -> None:
+def temperature(figure: SubFigure, run: History) -> None:
     """Figure 6."""
     sigma, start, end = (run.settings[f"method.{key}"] for key in ("sigma", "tau_start", "tau_end"))
     left, right = panels(figure, 1, 2)
@@ -62,7 +62,7 @@ def temperature(figure: SubFigure, run: Run) -> None:
         axes.grid(alpha=0.25)
 
 
-def ablation(figure: SubFigure, runs: Runs) -> None:
+def ablation(figure: SubFigure, runs: Histories) -> None:
     """Figures 7 to 10. Eleven curves in one panel can't be told apart, so each variant has its own."""
     variants = {row: seeds for row, seeds in runs.items() if row != ORIGINAL}
     plots = panels(figure, 2, 5, sharex=True, sharey=True)
@@ -76,7 +76,7 @@ def ablation(figure: SubFigure, runs: Runs) -> None:
     legend(figure, plots[0])
 
 
-def _shade_self_supervision(axes: Axes, run: Run) -> None:
+def _shade_self_supervision(axes: Axes, run: History) -> None:
     weight = run.curve("given_label_weight")
     spans = [(epoch - 0.5, 1) for epoch in weight.index[weight == 0]]
     axes.broken_barh(

@@ -5,20 +5,21 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from bench.errors import BenchError
-from bench.reports.figures.runs import Run, Runs
-from bench.reports.matching import runs_of
+from bench.reports.figures.history import Histories, History
+from bench.reports.matching import by_experiment, matching, newest
 from bench.reports.results import TRACING
 from bench.sweeps.cell import Cell, setting_text
 
 
 def find_runs(
     frame: pd.DataFrame, cells: Sequence[Cell], seeds: Sequence[int], command: str
-) -> tuple[Runs, list[str]]:
+) -> tuple[Histories, list[str]]:
     """The finished runs of `cells`, and the names of those that diverged. `command` trains the rest."""
-    runs: Runs = {}
-    diverged, missing = [], []
+    runs: Histories = {}
+    recorded, diverged, missing = by_experiment(frame), [], []
     for cell in cells:
-        by_seed = {row.seed: row for row in runs_of(frame, cell).itertuples()}
+        found = matching(recorded[cell.method_name, cell.noise], cell)
+        by_seed = {row.seed: row for row in newest(row for row in found if row.seed in seeds)}
         for seed in seeds:
             row, name = by_seed.get(seed), f"{cell.row} (seed {seed})"
             if row is None or row.state == "unfinished":
@@ -26,7 +27,7 @@ def find_runs(
             elif row.state == "failed":
                 diverged.append(name)
             else:
-                runs.setdefault(cell.row, []).append(Run(row))
+                runs.setdefault(cell.row, []).append(History(row))
     if missing:
         others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
         raise BenchError(
@@ -38,7 +39,7 @@ def find_runs(
     return runs, diverged
 
 
-def caption(runs: Runs, papers: Sequence[Cell], diverged: Sequence[str]) -> list[str]:
+def caption(runs: Histories, papers: Sequence[Cell], diverged: Sequence[str]) -> list[str]:
     """What the records say was run, and how that differs from `papers`, the same cells before shrinking."""
     rows = [run.row for seeds in runs.values() for run in seeds]
     noise = sum(row.noise_realised for row in rows) / len(rows)
@@ -64,7 +65,7 @@ def caption(runs: Runs, papers: Sequence[Cell], diverged: Sequence[str]) -> list
     return lines
 
 
-def _departures(run: Run, paper: Cell) -> Iterable[str]:
+def _departures(run: History, paper: Cell) -> Iterable[str]:
     row = run.row
     if row.dataset != paper.dataset:
         yield f"{row.dataset} in place of {paper.dataset}"

@@ -1,4 +1,4 @@
-"""One run inside a job. torch is imported only once the signals are handled."""
+"""One run, as a worker or a SLURM job trains it. torch is imported only once the signals are handled."""
 
 import signal
 import sys
@@ -29,6 +29,22 @@ class Task:
     group: str
     submission: str  # its folder
 
+    @property
+    def log(self) -> str:
+        """Where a queue puts its output, relative to the submission's folder."""
+        return f"logs/{self.run_id}.log"
+
+    def is_finished(self) -> bool:
+        return (results_dir() / self.run_id / "summary.json").exists()
+
+    def progress(self) -> tuple[bool, int | None]:
+        """What changes whenever the run saves or finishes."""
+        try:
+            saved = (results_dir() / self.run_id / "checkpoint.pt").stat().st_mtime_ns
+        except FileNotFoundError:
+            saved = None
+        return self.is_finished(), saved
+
 
 class Signals:
     """Stands in where the trainer's own handlers don't: before training starts, and after it ends."""
@@ -36,17 +52,17 @@ class Signals:
     def __init__(self) -> None:
         self.received: int | None = None
         self.starting: Task | None = None
-        self.checkpoint: int | None = None
+        self.before: object = None  # that task's progress as it began
         for number in STOP_SIGNALS:
             signal.signal(number, self._receive)
 
     def watch(self, task: Task) -> None:
         """From here until the run has something to save, a signal stops it at once."""
-        self.checkpoint, self.starting = checkpoint_time(task), task
+        self.before, self.starting = task.progress(), task
         self._stop_if_idle()
 
     def _has_trained(self, task: Task) -> bool:
-        return is_finished(task) or checkpoint_time(task) != self.checkpoint
+        return task.is_finished() or task.progress() != self.before
 
     def _receive(self, number: int, _: object) -> None:
         self.received = self.received or number
@@ -76,17 +92,6 @@ def attempt(task: Task, signals: Signals) -> BaseException | None:
         submission.note_end(task.run_id, "failed", cause)
         return error
     return None
-
-
-def is_finished(task: Task) -> bool:
-    return (results_dir() / task.run_id / "summary.json").exists()
-
-
-def checkpoint_time(task: Task) -> int | None:
-    try:
-        return (results_dir() / task.run_id / "checkpoint.pt").stat().st_mtime_ns
-    except FileNotFoundError:
-        return None
 
 
 def _train(task: Task, signals: Signals) -> None:

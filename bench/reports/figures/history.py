@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from bench.errors import BenchError
-from bench.reports import results
+from bench.reports.results import TRACING, Run, load_metrics, load_samples, load_traces
 from bench.runs.record import Record
 
 
-class Run:
-    def __init__(self, row: results.Run) -> None:
+class History:
+    def __init__(self, row: Run) -> None:
         self.row, self.folder, self.settings = row, Path(row.run_dir), row.settings
         self.epochs: int = row.settings["train.epochs"]
 
@@ -25,8 +25,8 @@ class Run:
 
         A CIFAR trace has up to 28 million rows, so nothing else is held.
         """
-        if not self.settings[results.TRACING]:
-            raise BenchError(f"This figure needs traces: leave out --set {results.TRACING}=0.")
+        if not self.settings[TRACING]:
+            raise BenchError(f"This figure needs traces: leave out --set {TRACING}=0.")
         epochs = self._traced_epochs
         return pd.DataFrame(self._traced(column).reshape(len(epochs), -1), epochs, copy=False)
 
@@ -48,18 +48,18 @@ class Run:
 
     @cached_property
     def _metrics(self) -> pd.DataFrame:
-        return results.load_metrics(self.folder).set_index("epoch")
+        return load_metrics(self.folder).set_index("epoch")
 
     @cached_property
     def _samples(self) -> pd.DataFrame:
-        return results.load_samples(self.folder)
+        return load_samples(self.folder)
 
     @cached_property
     def _traced_epochs(self) -> np.ndarray:
         return self._traced("epoch")[:: len(self.labels)].copy()
 
     def _traced(self, column: str) -> np.ndarray:
-        return results.load_traces(self.folder, [column])[column].to_numpy()
+        return load_traces(self.folder, [column])[column].to_numpy()
 
 
-Runs = dict[str, list[Run]]  # by the sweep's row, one for each seed
+Histories = dict[str, list[History]]  # by the sweep's row, one for each seed
