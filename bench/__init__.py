@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from bench.models.predicting import predict as predict
     from bench.reports.figures import figure as figure
     from bench.reports.results import load_results as load_results
-    from bench.reports.site import report as report
     from bench.reports.tables import table as table
+    from bench.reports.website import report as report
     from bench.runs.launch import run as run
     from bench.runs.syncing import sync as sync
     from bench.sweeps.dispatch import sweep as sweep
@@ -44,7 +44,7 @@ _HOMES = {
     "load_results": "bench.reports.results",
     "table": "bench.reports.tables",
     "figure": "bench.reports.figures",
-    "report": "bench.reports.site",
+    "report": "bench.reports.website",
 }
 
 __all__ = ["BenchError", "Diverged", "Interrupted", *_HOMES]

@@ -9,8 +9,8 @@ import jinja2
 from PIL import Image
 
 from bench.auditing.findings import Findings
+from bench.datasets.files import open_image
 from bench.errors import BenchError
-from bench.frozen.features import open_image
 from bench.paths import write_atomically
 from bench.spreadsheets import unwritable
 

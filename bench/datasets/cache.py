@@ -124,7 +124,7 @@ def fill(path: Path, is_filled: Callable[[], bool], write_it: Callable[[], None]
                 write_it()
 
 
-def read(path: Path, dataset: str) -> tuple[Arrays, str]:
+def read(path: Path, dataset: str = "") -> tuple[Arrays, str]:
     """An entry's arrays and their hash, checked against the hash that they were written with."""
     try:
         with safe_open(path, framework="numpy") as file:

@@ -51,6 +51,11 @@ class ImageFiles:
 Images = np.ndarray | ImageFiles  # the array is uint8 (N, H, W, 3)
 
 
+def open_image(images: Images, row: int, shorter_side: int) -> Image.Image:
+    """One image in RGB. A large file may shrink, but not below `shorter_side`."""
+    return Image.fromarray(images[row]) if isinstance(images, np.ndarray) else images.open(row, shorter_side)
+
+
 def find_images(path: str | Path) -> tuple[ImageFiles, Skipped]:
     """The image at `path`, or all those below it, and the files that can't be read."""
     place = Path(path).expanduser().absolute()

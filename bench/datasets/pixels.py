@@ -98,7 +98,7 @@ def _append(path: Path, files: ImageFiles, wanted: np.ndarray) -> np.ndarray:
 def _read_index(path: Path) -> np.ndarray:
     """Empty if the index is damaged, or promises more than the file holds."""
     try:
-        index = cache.read(path.with_suffix(".safetensors"), "")[0]["entries"].view(_ENTRY)
+        index = cache.read(path.with_suffix(".safetensors"))[0]["entries"].view(_ENTRY)
         return index if _bytes(index).sum() <= path.stat().st_size else index[:0]
     except (cache.Damaged, OSError):
         return np.zeros(0, _ENTRY)

@@ -109,7 +109,7 @@ def _examine(path: str) -> Facts | str:
 
 def _recall(place: Path) -> np.ndarray:
     try:
-        return cache.read(place, "")[0]["files"].view(_MEMO)
+        return cache.read(place)[0]["files"].view(_MEMO)
     except cache.Damaged:  # or missing
         return np.zeros(0, _MEMO)
 

@@ -13,11 +13,10 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 
-from bench.datasets.files import Images
+from bench.datasets.files import Images, open_image
 from bench.datasets.views import Views
 from bench.errors import BenchError
 from bench.frozen.encoder import Encoder
-from bench.frozen.features import open_image
 from bench.seeding import stream
 from bench.settings import SMALL_IMAGE
 from bench.training.hardware import Hardware

@@ -9,7 +9,6 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 from tqdm import tqdm
 
 from bench.datasets import cache
@@ -83,11 +82,6 @@ def image_keys(images: Images) -> np.ndarray:
         return np.ascontiguousarray(images.keys).view(KEY).ravel()
     shape = str(images.shape[1:]).encode()
     return np.array([hashlib.sha256(shape + image.tobytes()).digest() for image in images], KEY)
-
-
-def open_image(images: Images, row: int, shorter_side: int) -> Image.Image:
-    """One image in RGB. A large file may shrink, but not below `shorter_side`."""
-    return Image.fromarray(images[row]) if isinstance(images, np.ndarray) else images.open(row, shorter_side)
 
 
 def _fill(shelf: Shelf, rows: np.ndarray, encoding: "Encoding", bar: tqdm) -> None:

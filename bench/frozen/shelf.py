@@ -32,7 +32,7 @@ class Shelf:
                 with safe_open(path, framework="numpy") as file:
                     wanted = len(self._match(file.get_tensor("keys"))[0])
                 if wanted:
-                    self._take(cache.read(path, "features")[0])
+                    self._take(cache.read(path)[0])
             except (cache.Damaged, SafetensorError, OSError, ValueError):
                 continue
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -118,8 +119,8 @@ class Record:
 def find_finished(run: str | Path) -> Record:
     """The record with this folder or id, if it has its weights and samples."""
     folder = Path(run).expanduser()
-    record = Record(folder.absolute() if folder.is_dir() else results_dir() / run)
-    if not (record.folder / "config.json").is_file():
+    record = Record(folder.absolute() if os.access(folder / "config.json", os.F_OK) else results_dir() / run)
+    if not os.access(record.folder / "config.json", os.F_OK):
         raise BenchError(f"{run} is no run. Give a run's folder, or the name of one in {results_dir()}.")
     if not (summary := record.summary()):
         raise BenchError(f"{record.folder.name} is not finished. Its `bench run` command resumes it.")

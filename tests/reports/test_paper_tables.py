@@ -121,7 +121,7 @@ def test_bad_input(name, options, message):
 def test_the_command_never_loads_torch(made_up):
     made_up()
     code = (
-        "import sys, bench.reports.site; from bench.cli import main;"
+        "import sys, bench.reports.website; from bench.cli import main;"
         "main(['table', 'carol-table4', '--format', 'csv']); assert 'torch' not in sys.modules"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
