@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from bench.backbones import build_backbone
 from bench.datasets import store
-from bench.datasets.cards import card_names
+from bench.datasets.cards import card_names, load_card
 from bench.errors import BenchError
 from bench.paths import data_dir, results_dir
 from bench.sweeps import scheduler
@@ -79,6 +79,8 @@ def _folder(path: Path, variable: str) -> Finding:
 
 def _dataset(name: str) -> Finding:
     if not store.is_cached(name):
+        if (release := load_card(name).release) and not release.automatic:
+            return "note", f"Not fetched yet. To use it, run `bench data fetch {name}` or import a copy."
         return "note", f"Not fetched yet: `bench data fetch {name}`, or a sweep does it before it starts."
     dataset = store.load(name)
     size = f"{len(dataset.train.labels):,} training images"

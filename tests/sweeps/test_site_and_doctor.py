@@ -58,6 +58,11 @@ def test_the_doctor_passes_a_fresh_machine_and_never_shows_a_key(monkeypatch, ca
     assert "bench data fetch cifar10" in printed and "has a key" in printed and "secret" not in printed
 
 
+def test_the_doctor_promises_only_the_downloads_that_a_sweep_makes():
+    promised = {finding["name"] for finding in bench.doctor() if "a sweep does it" in finding["message"]}
+    assert promised == {"cifar10", "cifar100", "tiny-imagenet"}
+
+
 def test_the_doctor_names_every_problem(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("BENCH_RESULTS", str(tmp_path / "file/runs"))
