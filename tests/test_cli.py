@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -68,6 +69,16 @@ def test_a_dry_run_downloads_nothing(capsys, tmp_path):
 def test_list(kind, name, capsys):
     assert main(["list", kind, "--json"]) == 0
     assert name in [entry["name"] for entry in json.loads(capsys.readouterr().out)]
+
+
+def test_no_command_lists_the_commands(capsys):
+    assert main([]) == 2
+    assert "find the labels to fix" in capsys.readouterr().err
+
+
+def test_version(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"noisybench {version('noisybench')}\n"
 
 
 def test_help_does_not_import_torch():

@@ -39,7 +39,8 @@ def add_to(commands: Commands) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    options = {key: value for key, value in vars(arguments).items() if key not in ("command", "set", "json")}
+    names = ("method", "dataset", "noise", "protocol", "seed", "backbone", "epochs", "train_size")
+    options = {name: getattr(arguments, name) for name in (*names, "device", "precision", "wandb", "dry_run")}
     result = bench.run(**options, settings=parse_settings(arguments.set))
     if arguments.json or arguments.dry_run:
         print(json.dumps(result, indent=None if arguments.json else 2))
