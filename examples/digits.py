@@ -2,7 +2,10 @@
 
 import bench
 
-results = {method: bench.run(method, dataset="digits", noise="sym80") for method in ("carol", "ce")}
+try:
+    results = {method: bench.run(method, dataset="digits", noise="sym80") for method in ("carol", "ce")}
+except bench.Interrupted as stop:
+    raise SystemExit(str(stop)) from None
 
 print(f"\nTest accuracy with {results['ce']['noise_realised']:.0%} of the training labels wrong:")
 for method, summary in results.items():
