@@ -3,7 +3,9 @@
 It counts the passes that each run's stages declare, times its backbone's operations. Nothing is trained.
 """
 
+import os
 import sys
+import tempfile
 from functools import cache
 
 import torch
@@ -35,7 +37,9 @@ def main() -> None:
     print("| Sweep | Runs | PFLOP |")
     for name in sys.argv[1:] or [name for name in sweep_names() if "table" in name or name == "equal"]:
         sweep = load_sweep(name)
-        runs, seeds = plan(sweep.shrunk(seeds=[0]), fetch=False), len(sweep.seeds)
+        with tempfile.TemporaryDirectory() as empty:
+            os.environ["BENCH_DATA"] = empty  # a partial copy in the cache would shrink the runs
+            runs, seeds = plan(sweep.shrunk(seeds=[0]), fetch=False), len(sweep.seeds)
         total = seeds * sum(run_flops(run.config) for run in runs)
         print(f"| `{name}` | {seeds * len(runs)} | {total / 1e15:,.0f} |", flush=True)
 

@@ -2,6 +2,7 @@
 
 import io
 import logging
+from typing import Any
 
 import pandas as pd
 from matplotlib import rc_context
@@ -13,12 +14,16 @@ from bench.reports.results import load_metrics
 from bench.reports.scores import Score
 
 MOST = 10  # as many as there are colours
+DASHES = ("-", "--", ":", "-.")  # for when they run out
 
 log = logging.getLogger(__name__)
 
 
-def draw_curves(title: str, scores: list[Score]) -> bytes | None:
-    """An SVG of each row's mean and range over its seeds, or None if no run has an accuracy."""
+def draw_curves(title: str, scores: list[Score], colours: dict[str, int]) -> bytes | None:
+    """An SVG of each row's mean and range over its seeds, or None if no run has an accuracy.
+
+    `colours` numbers the rows that a board's earlier plots showed, and gains the new ones.
+    """
     ranked = sorted((score for score in scores if score.values), key=lambda score: -(score.mean or 0))
     curves = {score.cell.row: curve for score in ranked[:MOST] if (curve := _accuracies(score)) is not None}
     if not curves:
@@ -26,8 +31,14 @@ def draw_curves(title: str, scores: list[Score]) -> bytes | None:
     with rc_context(STYLE | {"svg.hashsalt": "noisybench"}):  # the same records give the same file
         figure = Figure(figsize=(5, 3 + 0.18 * len(curves)), layout="constrained")
         axes, lines = figure.add_subplot(), []
-        for curve in curves.values():
-            lines += axes.plot(curve.index, curve.mean(axis=1), marker="o", markevery=[-1], markersize=3)
+        for row, curve in curves.items():
+            turn, colour = divmod(colours.setdefault(row, len(colours)), MOST)
+            look: dict[str, Any] = {
+                "color": f"C{colour}",
+                "linestyle": DASHES[turn % len(DASHES)],
+                "marker": "o",
+            }
+            lines += axes.plot(curve.index, curve.mean(axis=1), markevery=[-1], markersize=3, **look)
             axes.fill_between(
                 curve.index,
                 curve.min(axis=1),

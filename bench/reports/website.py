@@ -77,8 +77,9 @@ def _curves(folder: Path, results: pd.DataFrame) -> dict[str, dict[str, str]]:
     """Each board's images, as file names and descriptions."""
     images: dict[str, dict[str, str]] = {}
     for number, board in enumerate(boards(results), 1):
+        colours: dict[str, int] = {}
         for column, (noise, scores) in enumerate(board.columns.items(), 1):
-            if svg := draw_curves(noise, list(scores.values())):
+            if svg := draw_curves(noise, list(scores.values()), colours):
                 file = f"images/curves-{number}-{column}.svg"
                 write_atomically(folder / file, svg)
                 images.setdefault(board.title, {})[file] = f"Test accuracy by epoch under {noise}"

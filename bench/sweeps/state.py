@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bench.errors import BenchError, unknown
+from bench.errors import BenchError
 from bench.paths import results_dir
 from bench.runs.record import Json, Record
 from bench.sweeps import scheduler
@@ -80,7 +80,7 @@ class Survey:
                 return name
         if not self.sweeps:
             raise BenchError(f"No sweep has been started in {self.results}. BENCH_RESULTS names the folder.")
-        raise unknown("started sweep", str(sweep), self.sweeps)
+        raise BenchError(f"{sweep} has not been started. These have: {', '.join(sorted(self.sweeps))}.")
 
     def of_sweep(self, name: str) -> list[Json]:
         """The runs of its latest command, and those of earlier ones that are still under way."""

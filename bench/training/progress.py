@@ -99,7 +99,7 @@ class Progress:
             self.say(
                 f"This run needs about {duration(seconds)} more on this machine. Ctrl-C saves it, and "
                 "the same command resumes it.\n"
-                "Quicker: a GPU, --protocol frozen or small (minutes), or --dataset digits (a minute)."
+                "Quicker: a GPU, --protocol frozen, --protocol small (minutes) or --dataset digits."
             )
 
 

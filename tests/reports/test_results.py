@@ -86,6 +86,8 @@ def test_metrics_leave_out_a_line_that_is_being_written(made_up):
     with (folder / "metrics.jsonl").open("a") as file:
         file.write('{"epoch": 4, "ac')
     assert load_metrics(folder)["acc"].fillna(0).tolist() == [0, 91, 90]
+    (folder / "metrics.jsonl").write_text("")  # as in a run's first epoch
+    assert load_metrics(folder).empty
     with pytest.raises(bench.BenchError, match=r"traces\.parquet is missing or damaged"):
         load_traces(folder)
 
