@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import SequenceMatcher
+from pathlib import Path
 
 
 class BenchError(Exception):
@@ -24,3 +25,8 @@ def unknown(kind: str, name: str, valid: Iterable[str], hint: str = "") -> Bench
     """The error for a name that does not exist, with the nearest one that does."""
     nearest = max(sorted(valid), key=lambda option: SequenceMatcher(None, name.lower(), option).ratio())
     return BenchError(f"Unknown {kind} {name!r}. Did you mean {nearest!r}? {hint}".rstrip())
+
+
+def unwritable(path: Path, error: OSError) -> BenchError:
+    """The error for an output that the user named."""
+    return BenchError(f"Can't write {path}: {error.strerror}. Name another output.")

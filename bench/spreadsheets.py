@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bench.errors import BenchError
+from bench.errors import BenchError, unwritable
 from bench.paths import write_atomically
 
 
@@ -43,7 +43,3 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
         write_atomically(path, as_csv(frame).encode("utf-8-sig"))
     except OSError as error:
         raise unwritable(path, error) from None
-
-
-def unwritable(path: Path, error: OSError) -> BenchError:
-    return BenchError(f"Can't write {path}: {error.strerror}. Name another output.")

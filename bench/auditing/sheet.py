@@ -10,9 +10,8 @@ from PIL import Image
 
 from bench.auditing.findings import Findings
 from bench.datasets.files import open_image
-from bench.errors import BenchError
+from bench.errors import BenchError, unwritable
 from bench.paths import write_atomically
-from bench.spreadsheets import unwritable
 
 SIGNATURE = b'<meta name="generator" content="noisybench audit">'
 MOST_SUSPECT, BORDERLINE, PAIRS, PER_PAIR, SKIPPED = 240, 24, 15, 6, 1000  # the most shown of each

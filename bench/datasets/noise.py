@@ -47,6 +47,11 @@ class Noise:
     rate: float
 
 
+def noise_name(noise: str) -> str:
+    """As records have it: "Sym50.0" is "sym50"."""
+    return re.sub(r"\d*\.?\d+$", lambda rate: f"{Decimal(rate[0]).normalize():f}", noise.strip().lower())
+
+
 def parse_noise(name: str, card: Card) -> Noise:
     """The noise that `name` stands for on this dataset."""
     text = name.strip().lower()
@@ -98,7 +103,7 @@ def _require(noise: str, card: Card) -> None:
 
 def _with_rate(kind: str, percent: Decimal) -> Noise:
     def named(percent: Decimal) -> str:
-        return f"{kind}{abs(percent).normalize():f}"
+        return noise_name(f"{kind}{abs(percent):f}")
 
     if not 0 <= percent <= 100:
         raise BenchError(f"The rate of {kind}N is a percentage from 0 to 100, as in {kind}40, not {percent}.")

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from bench.errors import BenchError
+from bench.errors import BenchError, unwritable
 from bench.models.loading import Members, Model, load_model
 
 
@@ -29,7 +29,7 @@ def export(run: str | Path, folder: str | Path) -> Path:
             _write(model, Path(staging, "model"))
             Path(staging, "model").replace(target)
     except OSError as error:
-        raise BenchError(f"Can't write {target}: {error.strerror}. Name another folder.") from None
+        raise unwritable(target, error) from None
     return target
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.errors import BenchError
+from bench.errors import BenchError, unwritable
 from bench.paths import shipped, write_atomically
 from bench.reports.matching import cell_of
 from bench.reports.results import Run, as_frame, row_of
@@ -54,7 +54,7 @@ def ship(runs: list[Run], folder: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, text.encode())
     except OSError as error:
-        raise BenchError(f"Can't write to {folder}: {error.strerror}. Choose another --output.") from None
+        raise unwritable(folder, error) from None
 
 
 def _line(run: Run) -> Json:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bench.errors import BenchError
+from bench.errors import BenchError, unwritable
 from bench.paths import write_atomically
 from bench.reports.curves import draw_curves
 from bench.reports.figures import figure_names, save, sweep_of
@@ -53,7 +53,7 @@ def report(output: str | Path = "results/site", sweeps: Iterable[str | Path] = (
                 folder / file, page(**content, links=links, here=file, warnings=warnings).encode()
             )
     except OSError as error:
-        raise BenchError(f"Can't write to {folder}: {error.strerror}. Choose another --output.") from None
+        raise unwritable(folder, error) from None
     return index
 
 

@@ -1,11 +1,9 @@
 """One configuration: what a sweep trains for each seed, and what a table looks for. No torch here."""
 
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -89,11 +87,6 @@ def locate_dataset(dataset: str, folder: Path) -> str:
         return path
     hint = "`bench list datasets` shows them all; your own data goes by its path."
     raise unknown("dataset", dataset, _datasets(), hint)
-
-
-def noise_name(noise: str) -> str:
-    """As records have it: "Sym50.0" is "sym50"."""
-    return re.sub(r"\d*\.?\d+$", lambda rate: f"{Decimal(rate[0]).normalize():f}", noise.strip().lower())
 
 
 def flag_settings(flags: Mapping[str, Any]) -> Values:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from bench.datasets.noise import noise_name
 from bench.errors import BenchError, unknown
 from bench.paths import shipped
 from bench.recipes import Values, method_names
@@ -18,7 +19,6 @@ from bench.sweeps.cell import (
     flag_settings,
     locate_dataset,
     locate_method,
-    noise_name,
     setting_text,
 )
 from bench.sweeps.forms import Form, read_form

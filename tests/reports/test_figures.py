@@ -241,7 +241,7 @@ def test_damaged_trace_is_named_and_the_old_figure_kept(record, tmp_path):
     [
         ("rocl-figure7", "a.pdf", "Did you mean 'rocl-fig7'"),
         ("carol-fig6", "a.docx", "end the name with .pdf or .png"),
-        ("carol-fig6", "file/a.pdf", "Choose another --output"),
+        ("carol-fig6", "file/a.pdf", "Name another output"),
     ],
 )
 def test_bad_input(name, output, message, record, tmp_path):

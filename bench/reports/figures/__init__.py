@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from bench.errors import BenchError, unknown
+from bench.errors import BenchError, unknown, unwritable
 from bench.paths import write_atomically
 from bench.reports.figures.catalog import FIGURES, Spec
 from bench.reports.figures.drawing import STYLE
@@ -55,7 +55,7 @@ def save(name: str, path: Path, flags: Flags, results: pd.DataFrame) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content.getbuffer())
     except OSError as error:
-        raise BenchError(f"Can't write to {path}: {error.strerror}. Choose another --output.") from None
+        raise unwritable(path, error) from None
     return path
 
 
