@@ -140,9 +140,10 @@ def as_frame(rows: list[Json]) -> pd.DataFrame:
 
 def load_metrics(run_dir: str | Path) -> pd.DataFrame:
     """A row for each epoch. `acc` is NaN in epochs that were not tested."""
+    types = {"epoch": int, "acc": float}
     try:
-        rows = Record(Path(run_dir)).metrics() or {"epoch": [], "acc": []}  # none in a run's first epoch
-        return pd.DataFrame(rows).astype({"epoch": int, "acc": float})
+        rows = Record(Path(run_dir)).metrics()  # none in a run's first epoch
+        return pd.DataFrame(rows, columns=None if rows else [*types]).astype(types)
     except (BenchError, ValueError, KeyError, TypeError):
         raise _unreadable(Path(run_dir, "metrics.jsonl")) from None
 
