@@ -106,7 +106,7 @@ def choose(file: Values, card: Card, noise: Noise, protocol: str, size: int) -> 
             source = "; ".join(filter(None, (shared["source"], own.get("source"))))
             short = [Layer(layer(shared).values | layer(own).values, source)]
             if "sizes" in shared:
-                short.append(_resized(short[0].values, shared, size, len(card.classes)))
+                short.append(_resized(short[0].values, shared, own, size, len(card.classes)))
             return Recipe(layers, "adapted", short, substitutes=own.get("substitutes", ""))
     status = "adapted" if protocol == "equal" else "published" if exact else "borrowed"
     return Recipe(layers, status, stranger=_kind(lender) != _kind(card))
@@ -141,14 +141,16 @@ def _check_case(table: Values, path: Path) -> None:
             _check_case(value, path)
 
 
-def _resized(values: Values, shared: Values, size: int, classes: int) -> Layer:
+def _resized(values: Values, shared: Values, own: Values, size: int, classes: int) -> Layer:
     """The method's own epochs and learning rate, scaled for the number of samples and of classes."""
     tier = next(tier for tier in shared["sizes"] if size <= tier.get("up_to", math.inf))
+    large = layer(own.get("large", {})).values if tier.get("large") else {}
+    values = values | large
     rate = min(
         max(classes / shared["classes"]["from"], 1), shared["classes"]["up_to"] / shared["classes"]["from"]
     )
     scaled = {"train.epochs": round(values["train.epochs"] * tier["length"])}
-    return Layer(layer(tier).values | scaled | {"train.lr": round(values["train.lr"] * rate, 9)})
+    return Layer(layer(tier).values | large | scaled | {"train.lr": round(values["train.lr"] * rate, 9)})
 
 
 def _steps(values: Values) -> int:
