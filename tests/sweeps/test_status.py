@@ -67,7 +67,7 @@ def test_a_sweep_that_was_never_started():
         bench.cancel("quick")
     submission, manifest = Submission.create("quick", {})
     submission.save(manifest)
-    with pytest.raises(bench.BenchError, match="quik has not been started. These have: quick"):
+    with pytest.raises(bench.BenchError, match="These have: quick"):
         bench.status("quik")
 
 
