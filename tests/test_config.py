@@ -81,10 +81,10 @@ def test_schedules_shrink_with_the_run_unless_they_are_set(changes, expected):
 @pytest.mark.parametrize(
     ("request_", "expected"),
     [
-        ({}, (40, 256, 0.01)),
+        ({}, (20, 256, 0.01)),
         ({"settings": {"data.train_size": 500}}, (60, 32, 0.01)),
-        ({"dataset": "cifar100"}, (40, 256, 0.05)),
-        ({"dataset": "tiny-imagenet"}, (40, 256, 0.05)),
+        ({"dataset": "cifar100"}, (20, 256, 0.05)),
+        ({"dataset": "tiny-imagenet"}, (20, 256, 0.05)),
     ],
 )
 def test_the_frozen_recipe_follows_the_samples_and_classes(request_, expected):

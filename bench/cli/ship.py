@@ -28,8 +28,8 @@ def main(arguments: argparse.Namespace) -> None:
 
     chosen = list(select(load_results(), shrink_options(arguments)).itertuples())
     runs = [run for run in chosen if can_ship(run)]
-    ship(runs, arguments.output.expanduser())
-    print(f"Runs written to {arguments.output}: {len(runs)}. `make leaderboard` updates its page.")
+    written = ship(runs, arguments.output.expanduser())
+    print(f"Runs written to {arguments.output}: {written}. `make leaderboard` updates its page.")
     if left := len(chosen) - len(runs):
         print(f"Left out, as unfinished or of a plug-in, own data or a partial copy: {left}.")
     if vague := sum(not run.commit or run.commit.endswith("-dirty") for run in runs):

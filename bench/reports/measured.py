@@ -41,20 +41,25 @@ def can_ship(run: Run) -> bool:
     return run.state != "unfinished" and run.complete_data and not (cell.plug_in or cell.own_data)
 
 
-def ship(runs: list[Run], folder: Path) -> None:
-    """Add the runs to the files in `folder`. Each replaces any older one of the same cell and seed."""
-    files = defaultdict(list)
+def ship(runs: list[Run], folder: Path) -> int:
+    """Add the runs to the files in `folder`. Each replaces any older one of the same cell and seed.
+
+    Returns how many of them the files then hold.
+    """
+    files, kept = defaultdict(list), set()
     for run in runs:
         files[folder / f"{run.dataset}-{run.protocol}" / f"{run.method}.jsonl"].append(_line(run))
     try:
         for path, new in files.items():
             lines = sorted([*_read(path), *new], key=lambda line: line["config"]["started"])
             latest = {_experiment(line["config"]): line for line in lines}
+            kept |= {line["run_id"] for line in latest.values()}
             text = "".join(json.dumps(latest[key], separators=(",", ":")) + "\n" for key in sorted(latest))
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, text.encode())
     except OSError as error:
         raise unwritable(folder, error) from None
+    return sum(run.run_id in kept for run in runs)
 
 
 def _line(run: Run) -> Json:

@@ -87,15 +87,16 @@ def _needs(score: Score) -> str:
     if not score.runs:
         return ""
     if not score.cell.plug_in:
-        return _shipped_needs(score.cell.method)
+        return _shipped_needs(score.cell.method, score.runs[0].protocol)
     file = Path(score.cell.method)
     declared = file.is_absolute() and plug_in_recipe(file.with_suffix(".toml")).get("needs")
     return declared or "the noise rate" * ("method.noise_rate" in score.runs[0].settings)
 
 
 @cache
-def _shipped_needs(method: str) -> str:
-    return read_recipe_file(method).get("needs", "")
+def _shipped_needs(method: str, protocol: str) -> str:
+    file = read_recipe_file(method)
+    return file.get("short", {}).get(protocol, {}).get("needs", file.get("needs", ""))
 
 
 def _methods_by(remark: Callable[[Score], str], scores: list[Score]) -> list[tuple[str, str]]:

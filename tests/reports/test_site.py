@@ -48,7 +48,7 @@ def test_the_site_has_every_page_it_links_to(made_up, tmp_path, capsys, caplog):
 
 def test_another_site_is_not_overwritten(tmp_path):
     (tmp_path / "index.html").write_text("mine")
-    with pytest.raises(bench.BenchError, match="Name another output"):
+    with pytest.raises(bench.BenchError, match="Choose another --output"):
         bench.report(tmp_path)
     assert (tmp_path / "index.html").read_text() == "mine"
 
