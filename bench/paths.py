@@ -2,7 +2,10 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from platformdirs import user_cache_path
 
@@ -25,10 +28,20 @@ def shipped(folder: str) -> Path:
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     """Replace `path`, so that a crash or a full disk leaves either the old file or the new one."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    with replacing(path, tag=f".{uuid.uuid4().hex[:8]}") as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, tag: str = "") -> Iterator[BinaryIO]:
+    """A file that becomes `path` once it is whole.
+
+    Without a `tag` of its own it replaces what a killed writer left, so hold a lock.
+    """
+    partial = path.with_name(f".{path.name}{tag}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -4,12 +4,10 @@ Writers hold the entry's lock and replace the file atomically. Readers need neit
 """
 
 import hashlib
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -100,20 +98,6 @@ def write(path: Path, arrays: Arrays) -> None:
     """Publish an entry. The caller holds its lock."""
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     write_atomically(path, save(contiguous, metadata={"sha256": content_hash(contiguous)}))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that becomes `path` once it is whole. It replaces what a killed writer left, so hold a lock."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def fill(path: Path, is_filled: Callable[[], bool], write_it: Callable[[], None]) -> None:

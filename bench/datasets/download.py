@@ -12,9 +12,10 @@ from urllib.request import urlopen
 
 from tqdm import tqdm
 
-from bench.datasets.cache import in_units, replacing, require_space
+from bench.datasets.cache import in_units, require_space
 from bench.datasets.cards import Remote
 from bench.errors import BenchError
+from bench.paths import replacing
 
 TIMEOUT = 30.0  # seconds of silence after which a mirror is given up
 

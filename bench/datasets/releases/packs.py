@@ -22,6 +22,7 @@ from bench.datasets.releases.copies import Copy
 from bench.datasets.releases.layouts import Layout, Place
 from bench.datasets.scanning import Skipped, may_be_image
 from bench.errors import BenchError
+from bench.paths import replacing
 
 END_OF_JPEG = b"\xff\xd9"
 TRAILER = 8 + 32  # bytes: the index's length and its SHA-256
@@ -77,7 +78,7 @@ class Index:
 
 def write(path: Path, copy: Copy, layout: Layout, accept: Callable[[Index], None]) -> None:
     """Replace the pack, unless `accept` raises. The caller holds its lock."""
-    with cache.replacing(path) as file:
+    with replacing(path) as file:
         index = _write_images(file, copy, layout)
         accept(index)
         text = zlib.compress(json.dumps(vars(index)).encode(), 1)
