@@ -33,7 +33,16 @@ Decay = Annotated[float, Field(ge=0, le=1), "decay"]  # of an average that moves
 
 SMALL_IMAGE = 64  # up to this many pixels a side, images take CIFAR's recipes and stems
 
+# The settings that have a keyword argument, and so a flag, of their own.
+KEYWORDS = {"train.backbone": "backbone", "train.epochs": "epochs", "data.train_size": "train_size"}
+
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+
+
+def flag_settings(**flags: Any) -> dict[str, Any]:
+    """The settings that `--backbone`, `--epochs`, `--train-size` and `--set` ask for."""
+    named = {key: flags[keyword] for key, keyword in KEYWORDS.items() if flags.get(keyword) is not None}
+    return named | dict(flags.get("settings") or {})
 
 
 class Settings(BaseModel):

@@ -18,12 +18,11 @@ from bench.models.loading import Members, Model, load_model
 def export(run: str | Path, folder: str | Path) -> Path:
     """Write the backbone, head, class names and preprocessing of a finished run to a new `folder`."""
     target = Path(folder).expanduser().absolute()
+    _check_new(target)
     model = load_model(run)
     if not isinstance(model.method, Members):
         raise BenchError("This method predicts in its own way, which timm can't. Use `bench predict`.")
     try:
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
-            raise BenchError(f"{target} exists already. Name a new folder.")
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as staging:
             _write(model, Path(staging, "model"))
@@ -31,6 +30,14 @@ def export(run: str | Path, folder: str | Path) -> Path:
     except OSError as error:
         raise unwritable(target, error) from None
     return target
+
+
+def _check_new(folder: Path) -> None:
+    try:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise BenchError(f"{folder} exists already. Name a new folder.")
+    except OSError as error:
+        raise unwritable(folder, error) from None
 
 
 def _write(model: Model, folder: Path) -> None:

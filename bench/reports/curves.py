@@ -2,7 +2,6 @@
 
 import io
 import logging
-from typing import Any
 
 import pandas as pd
 from matplotlib import rc_context
@@ -33,12 +32,8 @@ def draw_curves(title: str, scores: list[Score], colours: dict[str, int]) -> byt
         axes, lines = figure.add_subplot(), []
         for row, curve in curves.items():
             turn, colour = divmod(colours.setdefault(row, len(colours)), MOST)
-            look: dict[str, Any] = {
-                "color": f"C{colour}",
-                "linestyle": DASHES[turn % len(DASHES)],
-                "marker": "o",
-            }
-            lines += axes.plot(curve.index, curve.mean(axis=1), markevery=[-1], markersize=3, **look)
+            style = f"C{colour}o{DASHES[turn % len(DASHES)]}"
+            lines += axes.plot(curve.index, curve.mean(axis=1), style, markevery=[-1], markersize=3)
             axes.fill_between(
                 curve.index,
                 curve.min(axis=1),

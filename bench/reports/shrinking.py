@@ -11,7 +11,8 @@ import pandas as pd
 
 from bench.reports.matching import by_experiment, has_its_data, has_settings
 from bench.reports.results import Run
-from bench.sweeps.cell import KEYWORDS, Cell, flag, setting_words
+from bench.settings import KEYWORDS
+from bench.sweeps.cell import Cell, flag, setting_words
 from bench.sweeps.grid import Sweep
 
 Flags = Mapping[str, Any]  # the keyword arguments of `Sweep.shrunk`

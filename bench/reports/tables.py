@@ -18,7 +18,8 @@ from bench.reports.papers import paper_table
 from bench.reports.published import load_published, published_names
 from bench.reports.results import load_results
 from bench.reports.shrinking import Flags, flag_words
-from bench.sweeps.cell import absolute, flag_settings
+from bench.settings import flag_settings
+from bench.sweeps.cell import absolute
 from bench.sweeps.grid import load_sweep, sweep_names
 
 
@@ -90,7 +91,7 @@ def select(results: pd.DataFrame, flags: Flags) -> pd.DataFrame:
         results = results[results["protocol"] == flags["protocol"]]
     if flags.get("seeds"):
         results = results[results["seed"].isin(flags["seeds"])]
-    if settings := flag_settings(flags):
+    if settings := flag_settings(**flags):
         results = results.loc[[run.Index for run in results.itertuples() if has_settings(run, settings)]]
     return results
 

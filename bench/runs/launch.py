@@ -21,6 +21,7 @@ from bench.paths import results_dir
 from bench.runs.identity import environment, run_id
 from bench.runs.mirror import mirrored
 from bench.runs.record import Json, Record
+from bench.settings import flag_settings
 from bench.training.hardware import Hardware, choose_hardware
 from bench.training.session import Session
 from bench.training.step import recorder_for
@@ -83,15 +84,13 @@ def run(
     mirror the run in. With `dry_run`, nothing is downloaded or trained and the resolved config is
     returned. Raises `BenchError` for bad input and `Interrupted`, after saving, on Ctrl-C or SIGTERM.
     """
-    named = {"train.backbone": backbone, "train.epochs": epochs, "data.train_size": train_size}
-    settings = {key: value for key, value in named.items() if value is not None} | dict(settings or {})
     own = store.load(dataset) if own_path(dataset) else None
     request: Json = {
         "dataset": own.card if own else dataset,
         "noise": noise,
         "protocol": protocol,
         "seed": seed,
-        "settings": settings,
+        "settings": flag_settings(backbone=backbone, epochs=epochs, train_size=train_size, settings=settings),
     }
     config = resolve(method, **request)  # bad input is refused before any download
     hardware = choose_hardware(device, precision)

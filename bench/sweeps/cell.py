@@ -11,10 +11,9 @@ from typing import Any
 from bench.datasets.cards import card_names
 from bench.errors import unknown
 from bench.recipes import Values, default_protocol, method_names, plug_ins
+from bench.settings import KEYWORDS
 
 DEFAULTS = {"method": None, "dataset": "cifar10", "noise": "none", "protocol": None}
-# The settings that have a keyword argument, and so a flag, of their own.
-KEYWORDS = {"train.backbone": "backbone", "train.epochs": "epochs", "data.train_size": "train_size"}
 
 _methods, _datasets = cache(method_names), cache(card_names)
 
@@ -87,12 +86,6 @@ def locate_dataset(dataset: str, folder: Path) -> str:
         return path
     hint = "`bench list datasets` shows them all; your own data goes by its path."
     raise unknown("dataset", dataset, _datasets(), hint)
-
-
-def flag_settings(flags: Mapping[str, Any]) -> Values:
-    """The settings that `--backbone`, `--epochs`, `--train-size` and `--set` ask for."""
-    named = {key: flags[keyword] for key, keyword in KEYWORDS.items() if flags.get(keyword) is not None}
-    return named | dict(flags.get("settings") or {})
 
 
 def setting_words(settings: Mapping[str, Any]) -> list[str]:

@@ -13,14 +13,8 @@ from bench.datasets.noise import noise_name
 from bench.errors import BenchError, unknown
 from bench.paths import shipped
 from bench.recipes import Values, method_names
-from bench.sweeps.cell import (
-    DEFAULTS,
-    Cell,
-    flag_settings,
-    locate_dataset,
-    locate_method,
-    setting_text,
-)
+from bench.settings import flag_settings
+from bench.sweeps.cell import DEFAULTS, Cell, locate_dataset, locate_method, setting_text
 from bench.sweeps.forms import Form, read_form
 
 
@@ -47,9 +41,7 @@ class Sweep:
         """The sweep with these laid over every cell."""
         if dataset is not None:
             dataset = locate_dataset(str(dataset), Path())
-        extra = flag_settings(
-            {"backbone": backbone, "epochs": epochs, "train_size": train_size, "settings": settings}
-        )
+        extra = flag_settings(backbone=backbone, epochs=epochs, train_size=train_size, settings=settings)
         cells = [
             replace(
                 cell,
