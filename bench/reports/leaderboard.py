@@ -21,7 +21,8 @@ from bench.sweeps.cell import setting_text
 DATA_KEYS = ("data.train_size", "data.validation")
 MARKS = {"within noise": " ≈", "untested": " ?"}
 LEGEND = (
-    "Bold: the column's highest mean. ≈: within noise of it (a two-sided t-test at 5%, paired by seed). "
+    "Bold: the column's highest mean. ≈: too close, or too erratic over seeds, to be put behind it "
+    "(a two-sided t-test at 5%, paired by seed). "
     "?: fewer than two seeds in common with it, so there is no test."
 )
 
