@@ -20,7 +20,7 @@ leaderboard: $(INSTALLED)
 
 benchmarks: $(INSTALLED)
 	$(BIN)/pip install -e '.[benchmarks]'
-	for name in training augmentation packing scaling commands tables audit; do \
+	for name in training augmentation scaling commands tables audit; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 
