@@ -71,6 +71,12 @@ def test_list(kind, name, capsys):
     assert name in [entry["name"] for entry in json.loads(capsys.readouterr().out)]
 
 
+def test_list_without_a_kind_names_the_kinds(capsys):
+    with pytest.raises(SystemExit):
+        main(["list"])
+    assert "methods|datasets" in capsys.readouterr().err
+
+
 def test_no_command_lists_the_commands(capsys):
     assert main([]) == 2
     assert "find the labels to fix" in capsys.readouterr().err

@@ -9,7 +9,7 @@ from bench.cli.options import Commands
 
 def add_to(commands: Commands) -> None:
     parser = commands.add_parser("list", help="show what there is to choose from")
-    parser.add_argument("kind", metavar="KIND", help=", ".join(KINDS))
+    parser.add_argument("kind", metavar="|".join(KINDS), help="what to list")
     parser.add_argument("--json", action="store_true", help="print a JSON list of objects")
     parser.set_defaults(command=main)
 
