@@ -55,6 +55,8 @@ class Grid:
 
     def notes(self, scores: list[Score]) -> list[str]:
         notes = score_notes(scores)
+        if self.flags.get("dataset") and len({cell.dataset for cell in self.sweep.cells}) > 1:
+            notes.append("With --dataset, cells that differ only in their dataset repeat the same runs.")
         if self.shipped or any(len(score.done) < len(score.seeds) for score in scores):
             what = "these yourself" if self.shipped else "what is missing"
             notes.append(f"To train {what}: {command('sweep', self.source, self.flags)}")

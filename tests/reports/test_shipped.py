@@ -54,6 +54,15 @@ def test_shipped_results_stand_apart_from_the_users(made_up, ship, tmp_path):
     assert "75.00" in front_page.text() and "10.00" not in front_page.text()
 
 
+def test_the_front_page_keeps_ablations_out_of_the_ranking(made_up, ship):
+    made_up(dataset="digits", acc=91), made_up("rocl", dataset="digits", noise="symx80", acc=72)
+    ship()
+    _, board, table4, table5 = front_page.text().split("## ")
+    assert "91.00" in board and "91.00" in table4
+    assert "72.00" not in board and "72.00" in table5
+    assert "repeat the same runs" in table5 and "repeat the same runs" not in table4
+
+
 def test_a_shrunken_shipped_sweep_is_pointed_out(made_up, ship):
     made_up(dataset="digits")
     ship()
